@@ -1,0 +1,40 @@
+/* checkpoint.h: a model's tensors, mapped from one safetensors file or its shards. */
+#ifndef DT_CHECKPOINT_H
+#define DT_CHECKPOINT_H
+
+#include "engine/base/dtype.h"
+#include "engine/base/error.h"
+
+#include <stdbool.h>
+
+typedef struct dt_checkpoint dt_checkpoint;
+
+typedef struct {
+    dt_dtype dtype;
+    const void *data; /* row-major, of any alignment; valid until the checkpoint is destroyed */
+    size_t n_bytes;
+} dt_tensor;
+
+/* Opens the weights in a model folder and checks every header against its file. */
+dt_status dt_checkpoint_open(const char *folder, dt_checkpoint **checkpoint, dt_error *error);
+void dt_checkpoint_destroy(dt_checkpoint *checkpoint);
+
+bool dt_checkpoint_has(const dt_checkpoint *checkpoint, const char *name);
+
+/* Finds a floating-point tensor of [n_rows, n_columns], or of [n_columns] when n_rows is 0, and marks it as
+ * used. Fails when it is missing or has another shape or type. */
+dt_status dt_checkpoint_take(dt_checkpoint *checkpoint, const char *name, int32_t n_rows, int32_t n_columns,
+                             dt_tensor *tensor, dt_error *error);
+
+/* Lets go of the pages behind a tensor that has been copied, so that loading does not hold the model twice.
+ */
+void dt_checkpoint_evict(const dt_tensor *tensor);
+
+/* The name of a tensor that was never taken, or NULL. Stored RoPE frequencies do not count. */
+const char *dt_checkpoint_unused(const dt_checkpoint *checkpoint);
+
+/* Identifies the weights without reading them all: names, shapes, types and samples of every tensor. It does
+ * not depend on paths, times or sharding. */
+uint64_t dt_checkpoint_fingerprint(const dt_checkpoint *checkpoint);
+
+#endif
