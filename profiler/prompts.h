@@ -14,7 +14,11 @@ dt_status dt_prompts_load(const char *path, json_t **conversations, dt_error *er
 /* One user message. */
 dt_status dt_prompts_from_text(const char *text, json_t **conversations, dt_error *error);
 
-/* Chat, code, maths and summaries in turn, so that any run of four covers them all. */
+/* One conversation of one user message for each text. */
+dt_status dt_prompts_from_texts(const char *const *texts, size_t n_texts, json_t **conversations,
+                                dt_error *error);
+
+/* 64 model-written prompts: chat, code, maths and summaries in turn, so any run of four covers them all. */
 dt_status dt_prompts_builtin(json_t **conversations, dt_error *error);
 
 #endif
