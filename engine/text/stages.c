@@ -216,15 +216,15 @@ static dt_status add_pre_tokenizer(void *stages, const json_t *part, dt_error *e
 dt_status dt_stages_create_normalizer(const json_t *part, dt_stages **stages, dt_error *error)
 {
     *stages = DT_NEW(dt_stages, 1);
-    return *stages ? dt_part_walk(part, "normalizers", add_normalizer, *stages, error)
-                   : DT_FAIL_MEMORY(error);
+    DT_TRY(*stages ? DT_OK : DT_FAIL_MEMORY(error));
+    return dt_part_walk(part, "normalizers", add_normalizer, *stages, error);
 }
 
 dt_status dt_stages_create_pre_tokenizer(const json_t *part, dt_stages **stages, dt_error *error)
 {
     *stages = DT_NEW(dt_stages, 1);
-    return *stages ? dt_part_walk(part, "pretokenizers", add_pre_tokenizer, *stages, error)
-                   : DT_FAIL_MEMORY(error);
+    DT_TRY(*stages ? DT_OK : DT_FAIL_MEMORY(error));
+    return dt_part_walk(part, "pretokenizers", add_pre_tokenizer, *stages, error);
 }
 
 void dt_stages_destroy(dt_stages *stages)

@@ -207,7 +207,8 @@ dt_status dt_tokenizer_load(const char *folder, dt_tokenizer **tokenizer, dt_err
     DT_CHECK(dt_path_format(&path, error, "%s/tokenizer.json", folder));
     DT_CHECK(dt_file_read_text(path.text, MAX_FILE_BYTES, &text, error));
     *tokenizer = DT_NEW(dt_tokenizer, 1);
-    status = *tokenizer ? build(*tokenizer, dt_span_of_buffer(&text), error) : DT_FAIL_MEMORY(error);
+    DT_CHECK(*tokenizer ? DT_OK : DT_FAIL_MEMORY(error));
+    status = build(*tokenizer, dt_span_of_buffer(&text), error);
     if (status != DT_OK) {
         dt_error_prefix(error, "%s", path.text);
         dt_tokenizer_destroy(*tokenizer);
