@@ -284,11 +284,11 @@ static bool is_record_line(dt_span line)
     if (!take(&in, "{")) {
         return false;
     }
-    while (in.at < line.n_bytes) {
-        size_t start = dt_span_find(line, in.at, dt_span_of("\""));
-        start += start < line.n_bytes;
-        in.at = dt_span_find(line, start, dt_span_of("\""));
-        if (dt_span_among(dt_span_cut(line, start, in.at), "prompt messages turns conversations content")) {
+    /* Single quotes count too, so that a printed Python dict is refused and not taken for text. */
+    for (size_t start = in.at; start < line.n_bytes; start = in.at + 1) {
+        in.at = start + strcspn(line.data + start, "\"'\r\n");
+        dt_span word = dt_span_cut(line, start, DT_MIN(in.at, line.n_bytes));
+        if (dt_span_among(word, "prompt messages turns conversations content")) {
             return true;
         }
     }
