@@ -1,0 +1,98 @@
+/* probe_formats config PATH                     prints the config as JSON
+ * probe_formats rope PATH N_POSITIONS           writes the RoPE table as raw F32
+ * probe_formats fingerprint FOLDER              prints the checkpoint's fingerprint
+ * probe_formats tensor FOLDER NAME ROWS COLUMNS writes the tensor as raw F32
+ *
+ * A failure goes to standard error, and the exit status is the dt_status. */
+#include "engine/base/size.h"
+#include "engine/formats/checkpoint.h"
+#include "engine/formats/rope.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int32_t integer(const char *text)
+{
+    return (int32_t)strtol(text, NULL, 10);
+}
+
+static void print_list(const char *key, const int32_t *values, int32_t n_values)
+{
+    printf("\"%s\": [", key);
+    for (int32_t index = 0; index < n_values; index++) {
+        printf("%s%d", index ? ", " : "", values[index]);
+    }
+    printf("], ");
+}
+
+static void print_config(const dt_config *config)
+{
+    printf(
+        "{\"model_type\": \"%s\", \"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, "
+        "\"num_attention_heads\": %d, \"num_key_value_heads\": %d, \"head_dim\": %d, \"vocab_size\": %d, "
+        "\"max_position_embeddings\": %d, \"rms_norm_eps\": %g, \"tie_word_embeddings\": %d, ",
+        config->family, config->n_layers, config->hidden_size, config->ffn_size, config->n_heads,
+        config->n_kv_heads, config->head_dim, config->vocab_size, config->max_positions, config->norm_epsilon,
+        config->tied_embeddings);
+    printf("\"qkv_bias\": %d, \"output_bias\": %d, \"mlp_bias\": %d, \"qk_norm\": %d, \"dtype\": \"%s\", ",
+           config->qkv_bias, config->output_bias, config->mlp_bias, config->qk_norm,
+           dt_dtype_name(config->dtype));
+    print_list("window", config->window, config->n_layers);
+    print_list("end_tokens", config->end_tokens, config->n_end_tokens);
+    printf("\"fingerprint\": %" PRIu64 "}\n", dt_config_fingerprint(config));
+}
+
+static dt_status probe_config(int argc, char **argv, dt_error *error)
+{
+    dt_config config;
+    DT_TRY(dt_config_load(argv[2], &config, error));
+    if (argc == 3) {
+        print_config(&config);
+        return DT_OK;
+    }
+    int64_t n_values = (int64_t)integer(argv[3]) * config.head_dim;
+    float *table = DT_NEW(float, n_values);
+    if (!table) {
+        return DT_FAIL_MEMORY(error);
+    }
+    dt_rope_table(&config, integer(argv[3]), table);
+    fwrite(table, sizeof *table, (size_t)n_values, stdout);
+    free(table);
+    return DT_OK;
+}
+
+static dt_status probe_checkpoint(int argc, char **argv, dt_error *error)
+{
+    dt_status status;
+    dt_checkpoint *checkpoint;
+    DT_CHECK(dt_checkpoint_open(argv[2], &checkpoint, error));
+    if (argc < 6) {
+        printf("%" PRIu64 "\n", dt_checkpoint_fingerprint(checkpoint));
+        goto cleanup;
+    }
+    dt_tensor tensor;
+    DT_CHECK(dt_checkpoint_take(checkpoint, argv[3], integer(argv[4]), integer(argv[5]), &tensor, error));
+    dt_checkpoint_evict(&tensor); /* it must stay readable */
+    for (size_t index = 0; index < tensor.n_bytes / dt_dtype_bytes(tensor.dtype); index++) {
+        float value = dt_dtype_load(tensor.dtype, tensor.data, index);
+        fwrite(&value, sizeof value, 1, stdout);
+    }
+cleanup:
+    dt_checkpoint_destroy(checkpoint);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 3) {
+        return DT_ERR_USAGE;
+    }
+    dt_error error;
+    bool is_config = strcmp(argv[1], "config") == 0 || strcmp(argv[1], "rope") == 0;
+    dt_status status = is_config ? probe_config(argc, argv, &error) : probe_checkpoint(argc, argv, &error);
+    if (status != DT_OK) {
+        fprintf(stderr, "%s\n", error.message);
+    }
+    return (int)status;
+}
