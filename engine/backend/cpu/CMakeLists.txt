@@ -1,5 +1,5 @@
-add_library(dt_cpu STATIC cpu.c host.c matrix.c)
-target_link_libraries(dt_cpu PUBLIC dt_base OpenMP::OpenMP_C)
+add_library(dt_cpu STATIC cpu.c host.c matrix.c operators.c pool.c)
+target_link_libraries(dt_cpu PUBLIC dt_base Threads::Threads)
 
 # Compiles the one kernel source for an instruction set. Without trapping maths, branches become selects and
 # loops vectorise; no result changes.
@@ -8,7 +8,6 @@ function(dt_cpu_kernels name)
                                       kernels/tile.c)
     target_compile_definitions(dt_cpu_${name} PRIVATE DT_ISA=${name})
     target_compile_options(dt_cpu_${name} PRIVATE -O3 -fno-trapping-math ${ARGN})
-    target_link_libraries(dt_cpu_${name} PRIVATE OpenMP::OpenMP_C)
     target_sources(dt_cpu PRIVATE $<TARGET_OBJECTS:dt_cpu_${name}>)
 endfunction()
 

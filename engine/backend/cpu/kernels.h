@@ -1,4 +1,4 @@
-/* kernels.h: the work of one thread, compiled once for each instruction set. cpu.c shares it out.
+/* kernels.h: the work of one thread, compiled once for each instruction set. operators.c shares it out.
  *
  * Inputs to products lie in strips, [ceil(n / DT_STRIP)][n_rows][DT_STRIP] floats, so that the distance from
  * one row to the next is a constant. A cache page holds, for each KV head, its keys as

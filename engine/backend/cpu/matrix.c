@@ -75,7 +75,26 @@ DT_INLINE void pack_panel(const dt_matrix_source *source, int32_t panel, size_t 
     }
 }
 
-dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, int32_t n_threads, dt_matrix **matrix,
+typedef struct {
+    const dt_matrix_source *source;
+    const dt_matrix *matrix;
+} pack_job;
+
+static void pack_task(const void *context, int32_t task, int32_t thread)
+{
+    (void)thread;
+    const pack_job *job = context;
+    /* Alternate between the halves, so that two threads do not wait for the same huge page to be cleared. */
+    int32_t panel = task / 2 + task % 2 * DT_CEIL_DIV(job->matrix->n_panels, 2);
+    char *packed = job->matrix->data + (size_t)panel * job->matrix->panel_bytes;
+    if (job->source->dtype == DT_F16) {
+        pack_panel(job->source, panel, 2, packed);
+    } else {
+        pack_panel(job->source, panel, 4, packed);
+    }
+}
+
+dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, dt_pool *pool, dt_matrix **matrix,
                          dt_error *error)
 {
     dt_matrix *packed = DT_NEW(dt_matrix, 1);
@@ -95,15 +114,7 @@ dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, int32_t
                        n_bytes >> 20);
     }
 
-#pragma omp parallel for num_threads(n_threads) if (n_bytes > (1U << 18))
-    for (int32_t panel = 0; panel < packed->n_panels; panel++) {
-        char *destination = packed->data + (size_t)panel * packed->panel_bytes;
-        if (source->dtype == DT_F16) {
-            pack_panel(source, panel, 2, destination);
-        } else {
-            pack_panel(source, panel, 4, destination);
-        }
-    }
+    dt_pool_run(pool, n_bytes > (1U << 18), packed->n_panels, pack_task, &(pack_job){source, packed});
     *matrix = packed;
     return DT_OK;
 }

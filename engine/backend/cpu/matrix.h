@@ -6,6 +6,7 @@
 #define DT_CPU_MATRIX_H
 
 #include "engine/backend/backend.h"
+#include "engine/backend/cpu/pool.h"
 
 enum { DT_PANEL = 32, DT_HALF_PANEL = DT_PANEL / 2 };
 
@@ -24,7 +25,7 @@ struct dt_matrix {
 };
 
 /* *slab is the caller's reference to the mapping being filled, NULL at first. */
-dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, int32_t n_threads, dt_matrix **matrix,
+dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, dt_pool *pool, dt_matrix **matrix,
                          dt_error *error);
 
 /* Both take NULL too. */

@@ -41,7 +41,6 @@ static void norm_and_rotate(const dt_attention *attention, int32_t position, con
     }
     const float *cosines = attention->rope + (size_t)position * 2 * (size_t)half;
     const float *sines = cosines + half;
-#pragma omp simd
     for (int32_t at = 0; at < half; at++) {
         float low = head[at];
         float high = head[at + half];

@@ -1,0 +1,27 @@
+/* operators.h: the CPU's operators, each cut into tasks for the thread pool. No sum is ever split between two
+ * tasks. The contracts are those of backend.h. */
+#ifndef DT_CPU_OPERATORS_H
+#define DT_CPU_OPERATORS_H
+
+#include "engine/backend/cpu/kernels.h"
+
+typedef struct {
+    dt_backend base;
+    const dt_kernels *kernels;
+    dt_pool *pool;
+    dt_slab *slab;
+    int32_t widest_input;
+    float *strips; /* DT_BLOCK_ROWS rows of the widest input */
+    size_t n_strip_floats;
+    float *scores; /* an equal share for each thread */
+    size_t n_score_floats;
+} dt_cpu;
+
+void dt_cpu_embed(dt_backend *backend, const dt_matrix *matrix, const int32_t *tokens, int32_t n_rows, float *out);
+void dt_cpu_linear(dt_backend *backend, const dt_linear *linear);
+void dt_cpu_attention(dt_backend *backend, const dt_attention *attention);
+void dt_cpu_kv_move(dt_backend *backend, const dt_kv *kv, const dt_kv_move *moves, int32_t n_moves);
+void dt_cpu_sample(dt_backend *backend, const dt_logits *logits, int32_t *tokens);
+void dt_cpu_top_k(dt_backend *backend, const dt_logits *logits, int32_t k, dt_candidate *candidates);
+
+#endif
