@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 /* Characters below this, which include the byte-level alphabet, are found without hashing. */
-enum { N_DIRECT_CODES = 0x180, NO_RANK = 0 };
+enum { N_DIRECT_CODES = 0x180, NO_RANK = 0, SMALL_HEAP = 32 };
 
 typedef struct {
     uint32_t start;
@@ -32,7 +32,8 @@ struct dt_bpe {
     merge *merge_slots;
     size_t n_merge_slots;
     int32_t direct_ids[N_DIRECT_CODES];
-    int32_t byte_ids[256]; /* all -1 without byte fallback */
+    int32_t byte_ids[256];      /* all -1 without byte fallback */
+    bool has_junction[1 << 16]; /* whether any merge has these bytes either side of its join */
     int32_t unknown_id;
     bool fuse_unknown;
     bool ignore_merges;
@@ -91,6 +92,12 @@ static merge *merge_slot(const dt_bpe *bpe, int32_t left, int32_t right)
             return slot;
         }
     }
+}
+
+static size_t junction(const dt_bpe *bpe, int32_t left, int32_t right)
+{
+    dt_span before = dt_bpe_token(bpe, left);
+    return (size_t)(uint8_t)before.data[before.n_bytes - 1] << 8 | (uint8_t)*dt_bpe_token(bpe, right).data;
 }
 
 static size_t count_slots(size_t n_entries)
@@ -164,6 +171,7 @@ static dt_status add_merge(void *context, dt_span left, dt_span right, dt_error 
                        DT_SPAN_QUOTE(left), DT_SPAN_QUOTE(right));
     }
     list->merges[list->n_merges++] = entry;
+    list->bpe->has_junction[junction(list->bpe, entry.left, entry.right)] = true;
     return DT_OK;
 }
 
@@ -302,15 +310,9 @@ static void offer(const dt_bpe *bpe, dt_bpe_scratch *scratch, int32_t index, siz
     }
 }
 
-static void merge_all(const dt_bpe *bpe, dt_bpe_scratch *scratch, int32_t n_symbols)
+static void drain(const dt_bpe *bpe, dt_bpe_scratch *scratch, size_t n_queued)
 {
     struct dt_bpe_symbol *symbols = scratch->symbols;
-    size_t n_queued = 0;
-    for (int32_t index = 0; index < n_symbols; index++) {
-        symbols[index].previous = index - 1;
-        symbols[index].next = index + 1 < n_symbols ? index + 1 : -1;
-        offer(bpe, scratch, index, &n_queued);
-    }
     while (n_queued > 0) {
         uint64_t key = pop_least(scratch->heap, &n_queued);
         int32_t index = (int32_t)(key & INT32_MAX);
@@ -329,6 +331,27 @@ static void merge_all(const dt_bpe *bpe, dt_bpe_scratch *scratch, int32_t n_symb
             offer(bpe, scratch, left->previous, &n_queued);
         }
     }
+}
+
+/* No merge can ever cross a junction that none has, so finishing the text before one changes nothing and
+ * keeps the heap small when a whole prompt is one piece. */
+static void merge_all(const dt_bpe *bpe, dt_bpe_scratch *scratch, int32_t n_symbols)
+{
+    struct dt_bpe_symbol *symbols = scratch->symbols;
+    size_t n_queued = 0;
+    for (int32_t index = 0; index < n_symbols; index++) {
+        int32_t previous = index - 1;
+        if (n_queued > SMALL_HEAP &&
+            !bpe->has_junction[junction(bpe, symbols[previous].id, symbols[index].id)]) {
+            drain(bpe, scratch, n_queued);
+            n_queued = 0;
+            previous = -1;
+        }
+        symbols[index].previous = previous;
+        symbols[index].next = index + 1 < n_symbols ? index + 1 : -1;
+        offer(bpe, scratch, index, &n_queued);
+    }
+    drain(bpe, scratch, n_queued);
 }
 
 dt_status dt_bpe_encode(const dt_bpe *bpe, dt_span piece, dt_bpe_scratch *scratch, dt_tokens *tokens,

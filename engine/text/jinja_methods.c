@@ -181,6 +181,8 @@ static dt_value get(dt_jinja_job *job, dt_span name, dt_value self, const dt_val
 {
     (void)name;
     const dt_value *found = dt_value_find(job, self, arguments[0]);
+
+    /* An undefined default has a name, where an absent one has none. */
     bool has_default = arguments[1].kind != DT_VALUE_UNDEFINED || arguments[1].text.n_bytes > 0;
     return found ? *found : has_default ? arguments[1] : (dt_value){.kind = DT_VALUE_NONE};
 }

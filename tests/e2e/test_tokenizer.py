@@ -114,7 +114,7 @@ def test_other_decoders(build, tmp_path, decoder):
 def test_a_megabyte_word_is_not_quadratic(build, tmp_path, family):
     save(tmp_path, trained_json(family))
     units = ["a", " ", "there", "e\u0301"]
-    check_encoding(build, tmp_path, [unit * 2000 for unit in units])
+    check_encoding(build, tmp_path, [*(unit * 2000 for unit in units), "".join(random_texts(4, 500, RARE))])
     started = time.monotonic()
     texts = [unit * (2**20 // len(unit.encode())) for unit in units]
     assert all(len(ids) > 10_000 for ids in ask(build, "encode", tmp_path, texts))
