@@ -21,7 +21,8 @@ CHATS = [
 ]
 EXPRESSIONS = r"""
 1 + 2 * 3 - -4, 7 // 2, -7 // 2, -7 % 3, 7 % -3, (1 + 2) * 3, true + 1, 1 ~ 2 ~ none ~ missing, 'ab' * 2
-1 < 2, 2 <= 2, 'b' > 'ab', 'a' >= 'ab', 1 != true, [1, {'a': 2}] == [1, {'a': 2}], (1,) == [1], missing == none
+1 < 2, 2 <= 2, 'b' > 'ab', 'a' >= 'ab', 1 != true, [1, {'a': 2}] == [1, {'a': 2}], (1,) == [1]
+missing == none, missing == absent
 0 or 'x', 1 and [], not 1 == 2, not missing, 'y' if 0 else 'n' if 0 else 'm', ('y' if 0) is defined
 'ell' in text, '' in text, 2 not in [1], 'role' in last, 1 in missing, [1] + [2], (), {'a': {'b': 1}}
 'a\n\t\\\'\x41\u00e9\U0001F642' "b", '}} %}', text, last, {'a': 1, 'a': 2}, dict(a=1)
@@ -30,15 +31,18 @@ text[1] is defined, messages[-1].role, messages.0['role'], messages[9] is define
 text.strip(), text.lstrip(' \nH'), text.rstrip('o>'), text.split(), text.split('l'), text.split(' ', 1)
 ' a  b c '.split(none, 1), text.startswith('He'), text.endswith(('x', 'o')), text.replace('l', '[]', 1)
 '-'.join(['a', 'b']), 'aB'.upper(), 'aB' | lower, 'aB c' | capitalize, 'aa' | replace('a', 'b')
-last.get('role'), last.get('x'), last.get('x', 3), last.items() | list, last.keys() | list, last.values() | list
+last.get('role'), last.get('x'), last.get('x', 3), last.get('x', missing) is defined
+last.items() | list, last.keys() | list, last.values() | list
 text | trim, 'a' + ' b ' | trim + 'c', text | length, missing | length, last | count, 3 | string, true | int
 messages | tojson, messages | tojson(indent=2), [[], {}, none, true] | tojson(indent=0), text | tojson
-messages | first, messages | last, [] | first is defined, text | list, last | items | list, [1, 2] | join(', ')
+messages | first, messages | last, [] | first is defined, text | list, last | items | list
+[1, 2] | join(', '), last | join
 missing | default('d'), '' | default('d'), '' | default('d', true), missing | d, text | reverse
 messages | selectattr('role', 'equalto', 'user') | list, messages | rejectattr('content') | list
 [0, 1, 2] | select | list, [1, 2, 3] | reject('odd') | list, [1, 2] | select('in', [2]) | list
 messages | map(attribute='role') | map('upper') | join, 1 if [] | select else 0, [1, 2] | reverse | list
-none is none, 1 is not string, last is mapping, text is iterable, none is iterable, text is sequence, 2 is even
+none is none, 1 is not string, last is mapping, text is iterable, none is iterable
+text is sequence, 1 is sequence, 2 is even
 0 is false, false is false, true is true, true is number, true is integer, 1 is boolean, 1 is eq 1, 1 is gt(2)
 range(3) | list, range(5, 0, -2) | list, range(2, 1) | list, strftime_now('%Y') | length
 bos_token, eos_token is defined, tools, documents, add_generation_prompt
@@ -51,20 +55,21 @@ TEMPLATES = [
     "a\n  {% if true %}\n  b\n\t{% endif %}  \n  {{ 1 }}\n  {# note #}\nc {% if 1 %} d {% endif %}\n\n",
     "  {% if 1 %}\n  {% if 1 %} a \n {%- endif -%} \n b \n {{- 1 -}} \n {#- c -#} d\n  {%+ endif +%}\ne",
     "a\r\nb\rc{{ 'd\r\ne' }} { } #} {{ missing }}{{ none }}\r\n",
-    "{% for m in messages %}{{ [loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first, loop.last,"
-    " loop.length] }}{{ loop.previtem }}{{ loop.nextitem }}{% endfor %}",
+    "{% for m in messages %}{{ [loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first,"
+    " loop.last, loop.length] }}{{ loop.previtem }}{{ loop.nextitem }}{% endfor %}",
     "{% for m in messages if m.role == 'system' %}{{ loop.length }}{% else %}no system{% endfor %}",
-    "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i > 3 %}{% break %}{% else %}{{ i }}{% endif %}"
-    "{% for j in 'ab' %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
+    "{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i > 3 %}{% break %}{% else %}"
+    "{{ i }}{% endif %}{% for j in 'ab' %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
     "{% for i in [1] %}{% break %}{% else %}else{% endfor %}",
-    "{% for key, value in messages[0].items() %}{{ key }}={{ value }};{% endfor %}{% set a, b = 'xy' %}{{ b }}",
+    "{% for key, item in messages[0].items() %}{{ key }}={{ item }};{% endfor %}{% set a, b = 'xy' %}{{ b }}",
     "{% set n = 0 %}{% for m in messages %}{% set n = n + 1 %}{{ n }}{% endfor %}{{ n }}{{ m }}",
     "{% set ns = namespace(n=0) %}{% for m in messages %}{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }}",
-    "{% if messages[0].role == 'system' %}{% set messages = messages[1:] %}{% endif %}{{ messages | length }}",
+    "{% if messages[0].role == 'system' %}{% set messages = messages[1:] %}{% endif %}{{ messages }}",
     "{% set text %} a {{ 1 }}{% set inner = 2 %}{% endset %}[{{ text }}{{ inner }}]",
     "{% generation %}{{ messages[0].content }}{% endgeneration %}",
-    "{% macro count(n, mark='.') %}{{ n }}{{ mark }}{{ late }}{{ count(n - 1, mark=mark) if n }}{% endmacro %}"
-    "{% set late = '!' %}{{ count(2) }}{% for late in [7] %}{{ count(1, ',') | length }}{% endfor %}",
+    "{% macro count(n, mark='.') %}{{ n }}{{ mark }}{{ late }}{{ count(n - 1, mark=mark) if n }}"
+    "{% endmacro %}{% set late = '!' %}{{ count(2) }}"
+    "{% for late in [7] %}{{ count(1, ',') | length }}{% endfor %}",
     "{% if tools %}{{ tools | wordwrap }}{% endif %}unreached filters do no harm",
 ]
 
