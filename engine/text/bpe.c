@@ -3,6 +3,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/size.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -97,6 +98,7 @@ static merge *merge_slot(const dt_bpe *bpe, int32_t left, int32_t right)
 static size_t junction(const dt_bpe *bpe, int32_t left, int32_t right)
 {
     dt_span before = dt_bpe_token(bpe, left);
+    assert(before.n_bytes > 0); /* empty tokens are never indexed */
     return (size_t)(uint8_t)before.data[before.n_bytes - 1] << 8 | (uint8_t)*dt_bpe_token(bpe, right).data;
 }
 
