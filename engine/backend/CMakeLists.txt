@@ -1,2 +1,3 @@
 add_subdirectory(cpu)
-dt_library(dt_backend engine/backend dt_cpu dt_base)
+add_subdirectory(cuda)
+dt_library(dt_backend engine/backend dt_cpu dt_cuda dt_base)
