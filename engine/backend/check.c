@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* The first cases of each list are the quick ones. */
-enum { N_QUICK_LINEAR = 4, N_QUICK_ATTENTION = 4, N_QUICK_CHOICE = 1 };
+enum { N_QUICK_LINEAR = 4, N_QUICK_ATTENTION = 5, N_QUICK_CHOICE = 1 };
 
 static const dt_linear_case LINEAR_CASES[] = {
     /* dtype, rows, inputs, width */
@@ -36,6 +36,7 @@ static const dt_attention_case ATTENTION_CASES[] = {
     {DT_F16, 2, 2, 128, 1, 29, 8, 0, 0},
     {DT_BF16, 1, 3, 64, 2, 45, 8, 20, DT_WITH_NORM},
     {DT_F32, 2, 4, 16, 2, 14, 6, 0, DT_WITH_NORM},
+    {DT_BF16, 4, 128, 16, 1, 64, 1, 0, 0}, /* enough queries for a GPU to work as in a long prompt */
 
     {DT_F32, 2, 2, 64, 3, 70, 17, 0, 0},
     {DT_F32, 1, 7, 80, 2, 31, 13, 0, DT_WITH_NORM},
@@ -49,7 +50,6 @@ static const dt_attention_case ATTENTION_CASES[] = {
     {DT_F16, 1, 2, 256, 1, 35, 7, 0, DT_WITH_NORM},
     {DT_BF16, 3, 3, 16, 1, 15, 130, 0, 0},
     {DT_BF16, 1, 3, 144, 1, 127, 65, 64, DT_WITH_DEEP_TREE},
-    {DT_BF16, 4, 64, 16, 1, 130, 1, 0, 0},
     {DT_BF16, 2, 4, 32, 1, 20, 6, 0, DT_WITH_FAR_PAGES},
 };
 
@@ -57,7 +57,12 @@ static const dt_choice_case CHOICE_CASES[] = {
     /* rows, tokens, k */
     {12, 1100, 6},
 
-    {1, 1, 1},     {77, 5, 5}, {77, 301, 3}, {8, 33, DT_MAX_TOP_K}, {4, 50257, DT_MAX_TOP_K},
+    /* only in the full list */
+    {1, 1, 1},
+    {77, 5, 5},
+    {77, 301, 3},
+    {8, 33, DT_MAX_TOP_K},
+    {4, 50257, DT_MAX_TOP_K},
 };
 
 static void run_linear(dt_trial *trial, const dt_linear_case *spec)
