@@ -12,6 +12,7 @@
 constexpr int N_STRANDS = 32;
 constexpr int QUERIES = 4;
 constexpr int BLOCK_WARPS = 4;
+constexpr int BLOCK_THREADS = BLOCK_WARPS * WARP;
 constexpr int ENOUGH_WARPS = 2048; /* to fill a large GPU without a warp per strand */
 
 /* A softmax-weighted sum, not yet divided by `total`, of which a thread holds DIMS dimensions. */
@@ -251,7 +252,7 @@ template <dt_dtype DTYPE, int DIMS> struct Attender {
 
 /* With scratch memory, blockIdx.z is the warp's one strand; without, it runs and merges them all. */
 template <dt_dtype DTYPE, int DIMS>
-static __global__ void __launch_bounds__(BLOCK_WARPS *WARP)
+static __global__ void __launch_bounds__(BLOCK_THREADS, DIMS > 4 ? 2 : 3)
     attend_kernel(const __grid_constant__ dt_attention call, int n_strands, float *scratch)
 {
     __shared__ Stage<DIMS> stages[BLOCK_WARPS];
@@ -346,8 +347,8 @@ cudaError_t dt_cuda_attend(cudaStream_t stream, const dt_attention *attention, f
     cudaError_t result = dt_cuda_store_rows(stream, *attention);
     if (result == cudaSuccess) {
         Grid grid = {DT_CEIL_DIV(n_warps, BLOCK_WARPS), kv.n_kv_heads, spread ? n_strands : 1};
-        result = launch(stream, kernel, grid, BLOCK_WARPS * WARP, *attention, n_strands,
-                        spread ? scratch : nullptr);
+        result =
+            launch(stream, kernel, grid, BLOCK_THREADS, *attention, n_strands, spread ? scratch : nullptr);
     }
     if (result == cudaSuccess && spread) {
         result = launch(stream, merge_kernel, {n_out_heads}, DT_ROUND_UP(kv.head_dim, WARP), *attention,
