@@ -63,9 +63,10 @@ static dt_status allocate(dt_backend *backend, size_t n_bytes, void **data, dt_e
 {
     (void)backend;
     *data = dt_host_map(n_bytes);
-    return *data ? DT_OK
-                 : DT_FAIL(error, DT_ERR_MEMORY, "no memory for a block of %zu MiB; free some or use a smaller batch",
-                           n_bytes >> 20);
+    return *data
+               ? DT_OK
+               : DT_FAIL(error, DT_ERR_MEMORY,
+                         "no memory for a block of %zu MiB; free some or use a smaller batch", n_bytes >> 20);
 }
 
 static void release(dt_backend *backend, void *data)
@@ -123,8 +124,9 @@ static dt_status reserve(dt_backend *backend, int32_t n_rows, int32_t n_position
 {
     (void)n_rows;
     dt_cpu *cpu = (dt_cpu *)backend;
-    size_t n_inputs = DT_ROUND_UP((size_t)cpu->widest_input, DT_STRIP) * DT_BLOCK_ROWS;
-    size_t n_scores = DT_ROUND_UP((size_t)n_positions, DT_STRIP) * DT_BLOCK_QUERIES * (size_t)backend->n_threads;
+    size_t n_inputs = DT_CEIL_DIV((size_t)cpu->widest_input, DT_STRIP) * DT_PITCH * DT_BLOCK_ROWS;
+    size_t n_scores =
+        DT_CEIL_DIV((size_t)n_positions, DT_STRIP) * DT_PITCH * DT_BLOCK_QUERIES * (size_t)backend->n_threads;
     DT_TRY(grow(backend, &cpu->strips, &cpu->n_strip_floats, n_inputs, error));
     return grow(backend, &cpu->scores, &cpu->n_score_floats, n_scores, error);
 }
@@ -164,18 +166,21 @@ dt_status dt_cpu_create(const char *instruction_set, int32_t n_threads, dt_backe
         kernels = supported_kernels(index);
     }
     if (!kernels) {
-        return DT_FAIL(error, DT_ERR_USAGE, "this processor cannot run the instruction set '%s'; its best is '%s'",
-                       wanted, dt_cpu_instruction_set(0));
+        return DT_FAIL(error, DT_ERR_USAGE,
+                       "this processor cannot run the instruction set '%s'; its best is '%s'", wanted,
+                       dt_cpu_instruction_set(0));
     }
     if (n_threads < 0 || n_threads > MAX_THREADS) {
-        return DT_FAIL(error, DT_ERR_USAGE, "%d threads were asked for; the limit is %d", n_threads, MAX_THREADS);
+        return DT_FAIL(error, DT_ERR_USAGE, "%d threads were asked for; the limit is %d", n_threads,
+                       MAX_THREADS);
     }
     dt_cpu *cpu = DT_NEW(dt_cpu, 1);
     if (!cpu) {
         return DT_FAIL_MEMORY(error);
     }
     cpu->kernels = kernels;
-    cpu->base = (dt_backend){.ops = &ops, .device = "cpu", .n_threads = n_threads ? n_threads : dt_host_core_count()};
+    cpu->base =
+        (dt_backend){.ops = &ops, .device = "cpu", .n_threads = n_threads ? n_threads : dt_host_core_count()};
     dt_host_processor_name(cpu->base.hardware, sizeof cpu->base.hardware);
     snprintf(cpu->base.driver, sizeof cpu->base.driver, "%s", kernels->name);
     dt_status status = dt_pool_create(cpu->base.n_threads, &cpu->pool, error);

@@ -56,20 +56,22 @@ static const char *source_row(const dt_matrix_source *source, int32_t panel, int
 }
 
 /* Transposes a few steps at a time, so that what is being written stays in the first-level cache. */
-DT_INLINE void pack_panel(const dt_matrix_source *source, int32_t panel, size_t cell_bytes, char *packed)
+DT_INLINE void pack_panel(const dt_matrix_source *source, int32_t panel, size_t cell_bytes, size_t half_bytes,
+                          char *packed)
 {
     size_t row_bytes = (size_t)source->n_in * dt_dtype_bytes(source->dtype);
     for (size_t first = 0; first < row_bytes; first += PACK_STEPS * cell_bytes) {
         size_t end = DT_MIN(first + PACK_STEPS * cell_bytes, row_bytes);
         for (int32_t column = 0; column < DT_PANEL; column++) {
             const char *row = source_row(source, panel, column);
-            char *cells = packed + (size_t)column * cell_bytes;
+            char *cells = packed + (size_t)(column / DT_HALF_PANEL) * half_bytes +
+                          (size_t)(column % DT_HALF_PANEL) * cell_bytes;
             size_t at = first;
             for (; row && at + cell_bytes <= end; at += cell_bytes) {
-                memcpy(cells + at * DT_PANEL, row + at, cell_bytes);
+                memcpy(cells + at * DT_HALF_PANEL, row + at, cell_bytes);
             }
             if (row && at < end) {
-                memcpy(cells + at * DT_PANEL, row + at, end - at);
+                memcpy(cells + at * DT_HALF_PANEL, row + at, end - at);
             }
         }
     }
@@ -84,13 +86,14 @@ static void pack_task(const void *context, int32_t task, int32_t thread)
 {
     (void)thread;
     const pack_job *job = context;
-    /* Alternate between the halves, so that two threads do not wait for the same huge page to be cleared. */
+    /* Alternate between the two ends, so that two threads do not wait for the same huge page to be cleared.
+     */
     int32_t panel = task / 2 + task % 2 * DT_CEIL_DIV(job->matrix->n_panels, 2);
     char *packed = job->matrix->data + (size_t)panel * job->matrix->panel_bytes;
     if (job->source->dtype == DT_F16) {
-        pack_panel(job->source, panel, 2, packed);
+        pack_panel(job->source, panel, 2, job->matrix->panel_bytes / 2, packed);
     } else {
-        pack_panel(job->source, panel, 4, packed);
+        pack_panel(job->source, panel, 4, job->matrix->panel_bytes / 2, packed);
     }
 }
 
@@ -110,8 +113,8 @@ dt_status dt_matrix_pack(const dt_matrix_source *source, dt_slab **slab, dt_pool
     size_t n_bytes = dt_size_mul(packed->panel_bytes, (size_t)packed->n_panels);
     if (!place(packed, n_bytes, slab)) {
         free(packed);
-        return DT_FAIL(error, DT_ERR_MEMORY, "no memory for %zu MiB of weights; free some or use a smaller model",
-                       n_bytes >> 20);
+        return DT_FAIL(error, DT_ERR_MEMORY,
+                       "no memory for %zu MiB of weights; free some or use a smaller model", n_bytes >> 20);
     }
 
     dt_pool_run(pool, n_bytes > (1U << 18), packed->n_panels, pack_task, &(pack_job){source, packed});
@@ -129,10 +132,11 @@ void dt_matrix_destroy(dt_matrix *matrix)
 
 void dt_matrix_read_row(const dt_matrix *matrix, int32_t row, float *out)
 {
-    const char *panel = matrix->data + (size_t)(row / DT_PANEL) * matrix->panel_bytes;
-    size_t column = (size_t)(row % DT_PANEL);
+    const char *half = matrix->data + (size_t)(row / DT_HALF_PANEL) * (matrix->panel_bytes / 2);
+    size_t column = (size_t)(row % DT_HALF_PANEL);
     for (size_t in = 0; in < (size_t)matrix->n_in; in++) {
-        size_t index = matrix->dtype == DT_BF16 ? (in / 2 * DT_PANEL + column) * 2 + in % 2 : in * DT_PANEL + column;
-        out[in] = dt_dtype_load(matrix->dtype, panel, index);
+        size_t index = matrix->dtype == DT_BF16 ? (in / 2 * DT_HALF_PANEL + column) * 2 + in % 2
+                                                : in * DT_HALF_PANEL + column;
+        out[in] = dt_dtype_load(matrix->dtype, half, index);
     }
 }

@@ -1,7 +1,8 @@
 /* matrix.h: weights packed in the order that the CPU kernels read them.
  *
- * A panel holds DT_PANEL output columns, input by input: [n_steps][DT_PANEL]. A step is one input, or for
- * BF16 two, side by side in each column's 32 bits. A gated panel is half gate and half up. Padding is zero. */
+ * A panel holds DT_PANEL output columns as two halves, each input by input: [2][n_steps][DT_HALF_PANEL]. A
+ * step is one input, or for BF16 two, side by side in each column's 32 bits. A gated panel is half gate and
+ * half up. Padding is zero. */
 #ifndef DT_CPU_MATRIX_H
 #define DT_CPU_MATRIX_H
 

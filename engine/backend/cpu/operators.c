@@ -25,9 +25,11 @@ static void embed_row(const void *context, int32_t row, int32_t thread)
     dt_matrix_read_row(job->matrix, job->tokens[row], job->out + (size_t)row * (size_t)job->matrix->n_in);
 }
 
-void dt_cpu_embed(dt_backend *backend, const dt_matrix *matrix, const int32_t *tokens, int32_t n_rows, float *out)
+void dt_cpu_embed(dt_backend *backend, const dt_matrix *matrix, const int32_t *tokens, int32_t n_rows,
+                  float *out)
 {
-    dt_pool_run(((dt_cpu *)backend)->pool, matrix->n_in >= 512, n_rows, embed_row, &(embed_job){matrix, tokens, out});
+    dt_pool_run(((dt_cpu *)backend)->pool, matrix->n_in >= 512, n_rows, embed_row,
+                &(embed_job){matrix, tokens, out});
 }
 
 typedef struct {
@@ -43,13 +45,22 @@ static void prepare_row(const void *context, int32_t index, int32_t thread)
     job->cpu->kernels->prepare_row(job->linear, job->first_row + index, index, job->n_rows, job->cpu->strips);
 }
 
+/* When there are many runs they shorten towards the end, so that the threads finish together. */
+static int32_t first_panel(const linear_job *job, int32_t run)
+{
+    const int64_t n_panels = job->linear->matrix->n_panels;
+    const int64_t n_left = job->n_runs - run;
+    const bool tapered = job->n_runs >= 4 * job->cpu->base.n_threads;
+    return (int32_t)(n_panels -
+                     n_panels * n_left * (tapered ? n_left : job->n_runs) / job->n_runs / job->n_runs);
+}
+
 static void multiply_run(const void *context, int32_t run, int32_t thread)
 {
     (void)thread;
     const linear_job *job = context;
-    const int64_t n_panels = job->linear->matrix->n_panels;
     job->cpu->kernels->multiply(job->linear, job->cpu->strips, job->first_row, job->n_rows,
-                                (int32_t)(n_panels * run / job->n_runs), (int32_t)(n_panels * (run + 1) / job->n_runs));
+                                first_panel(job, run), first_panel(job, run + 1));
 }
 
 void dt_cpu_linear(dt_backend *backend, const dt_linear *linear)
@@ -58,13 +69,15 @@ void dt_cpu_linear(dt_backend *backend, const dt_linear *linear)
     const dt_matrix *matrix = linear->matrix;
     const size_t n_bytes = matrix->panel_bytes * (size_t)matrix->n_panels;
     const size_t n_runs = DT_ROUND_UP(DT_CEIL_DIV(n_bytes, RUN_BYTES), (size_t)backend->n_threads);
-    linear_job job = {.cpu = cpu, .linear = linear, .n_runs = (int32_t)DT_MIN(n_runs, (size_t)matrix->n_panels)};
+    linear_job job = {
+        .cpu = cpu, .linear = linear, .n_runs = (int32_t)DT_MIN(n_runs, (size_t)matrix->n_panels)};
     assert((size_t)matrix->n_in * DT_BLOCK_ROWS <= cpu->n_strip_floats);
 
     for (int32_t n_blocks = DT_CEIL_DIV(linear->n_rows, DT_BLOCK_ROWS); n_blocks > 0; n_blocks--) {
         job.n_rows = DT_CEIL_DIV(linear->n_rows - job.first_row, n_blocks);
         dt_pool_run(cpu->pool, job.n_rows * matrix->n_in > SHARED_WORK, job.n_rows, prepare_row, &job);
-        dt_pool_run(cpu->pool, n_bytes * (size_t)job.n_rows > (size_t)8 * SHARED_WORK, job.n_runs, multiply_run, &job);
+        dt_pool_run(cpu->pool, n_bytes * (size_t)job.n_rows > (size_t)8 * SHARED_WORK, job.n_runs,
+                    multiply_run, &job);
         job.first_row += job.n_rows;
     }
 }
@@ -81,7 +94,8 @@ static void store_block(const void *context, int32_t task, int32_t thread)
 {
     (void)thread;
     const attention_job *job = context;
-    for (int32_t row = job->starts[task % job->n_blocks]; row < job->starts[task % job->n_blocks + 1]; row++) {
+    for (int32_t row = job->starts[task % job->n_blocks]; row < job->starts[task % job->n_blocks + 1];
+         row++) {
         job->cpu->kernels->store_head(job->attention, row, task / job->n_blocks);
     }
 }
@@ -105,7 +119,8 @@ void dt_cpu_attention(dt_backend *backend, const dt_attention *attention)
 {
     const dt_cpu *cpu = (dt_cpu *)backend;
     const int32_t block_rows = DT_MAX(DT_BLOCK_QUERIES * attention->kv.n_kv_heads / attention->n_heads, 1);
-    assert((size_t)attention->n_positions * DT_BLOCK_QUERIES * (size_t)backend->n_threads <= cpu->n_score_floats);
+    assert((size_t)attention->n_positions * DT_BLOCK_QUERIES * (size_t)backend->n_threads <=
+           cpu->n_score_floats);
 
     attention_job job;
     job.cpu = cpu;
@@ -114,7 +129,8 @@ void dt_cpu_attention(dt_backend *backend, const dt_attention *attention)
     int64_t n_keys = 0;
     bool independent = true;
     for (int32_t row = 0, start = 0; row < attention->n_rows; row++) {
-        bool same_sequence = row > 0 && attention->rows[row].first_page == attention->rows[row - 1].first_page;
+        bool same_sequence =
+            row > 0 && attention->rows[row].first_page == attention->rows[row - 1].first_page;
         if (!same_sequence || row - start == block_rows) {
             job.starts[job.n_blocks++] = start = row;
             independent = independent && !same_sequence;
@@ -141,10 +157,12 @@ DT_INLINE void move_slot(size_t element_bytes, size_t head_dim, const char *from
                          size_t to_index)
 {
     for (size_t at = 0; at < head_dim * DT_PAGE_SLOTS; at += DT_PAGE_SLOTS) {
-        memmove(to + (at + to_index) * element_bytes, from + (at + from_index) * element_bytes, element_bytes);
+        memmove(to + (at + to_index) * element_bytes, from + (at + from_index) * element_bytes,
+                element_bytes);
     }
     size_t value_bytes = head_dim * element_bytes;
-    memmove(to + (DT_PAGE_SLOTS + to_index) * value_bytes, from + (DT_PAGE_SLOTS + from_index) * value_bytes, value_bytes);
+    memmove(to + (DT_PAGE_SLOTS + to_index) * value_bytes, from + (DT_PAGE_SLOTS + from_index) * value_bytes,
+            value_bytes);
 }
 
 static void move_layer(const void *context, int32_t layer, int32_t thread)
@@ -200,8 +218,8 @@ static void choose(dt_backend *backend, choice_job job)
 {
     const dt_cpu *cpu = (dt_cpu *)backend;
     job.kernels = cpu->kernels;
-    dt_pool_run(cpu->pool, (int64_t)job.logits->n_rows * job.logits->n_tokens > SHARED_WORK, job.logits->n_rows,
-                choose_row, &job);
+    dt_pool_run(cpu->pool, (int64_t)job.logits->n_rows * job.logits->n_tokens > SHARED_WORK,
+                job.logits->n_rows, choose_row, &job);
 }
 
 void dt_cpu_sample(dt_backend *backend, const dt_logits *logits, int32_t *tokens)

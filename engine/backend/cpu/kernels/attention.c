@@ -21,7 +21,7 @@ typedef struct {
     const dt_row *rows[DT_BLOCK_QUERIES];
     float totals[DT_BLOCK_QUERIES];
     float tail_weights[DT_BLOCK_QUERIES][DT_MAX_TAIL];
-    _Alignas(64) float vectors[DT_BLOCK_QUERIES][DT_STRIP]; /* the queries, and later their outputs */
+    _Alignas(64) float vectors[DT_BLOCK_QUERIES][DT_PITCH]; /* the queries, and later their outputs */
 } query_block;
 
 static float *head_in_row(const dt_attention *attention, int32_t row, int32_t head)
@@ -49,7 +49,8 @@ static void norm_and_rotate(const dt_attention *attention, int32_t position, con
     }
 }
 
-DT_INLINE void store_slot(dt_dtype dtype, char *head, size_t index, size_t head_dim, const float *key, const float *value)
+DT_INLINE void store_slot(dt_dtype dtype, char *head, size_t index, size_t head_dim, const float *key,
+                          const float *value)
 {
     for (size_t at = 0; at < head_dim; at++) {
         dt_dtype_store(dtype, head, at * DT_PAGE_SLOTS + index, key[at]);
@@ -112,20 +113,17 @@ static void score_slots(query_block *block)
         .format = (dt_cell_format)kv->dtype,
         .n_rows = block->n_queries,
         .n_steps = kv->head_dim,
+        .n_halves = 2,
         .inputs = block->vectors[0],
         .step_bytes = DT_PAGE_SLOTS * dt_dtype_bytes(kv->dtype),
-        .sum_stride = DT_STRIP,
+        .sum_stride = DT_PITCH,
         .fresh = true,
     };
     for (int32_t slot = block->first_slot; slot < block->end_slot; slot += DT_PANEL) {
-        /* The product prefetches one of the next two pages; fetch the other here. */
-        const char *next = page_keys(block, slot + DT_PANEL);
-        for (size_t at = 0; at < product.step_bytes * (size_t)kv->head_dim; at += 64) {
-            __builtin_prefetch(next + at);
+        for (int32_t half = 0; half < 2; half++) {
+            product.cells[half] = page_keys(block, slot + half * DT_PAGE_SLOTS);
+            product.ahead[half] = page_keys(block, slot + half * DT_PAGE_SLOTS + DT_PANEL);
         }
-        product.ahead = page_keys(block, slot + DT_PANEL + DT_PAGE_SLOTS);
-        product.cells[0] = page_keys(block, slot);
-        product.cells[1] = page_keys(block, slot + DT_PAGE_SLOTS);
         product.sums = score_at(block, 0, slot);
         DT_KERNEL(product)(&product);
     }
@@ -176,8 +174,8 @@ static void weigh_positions(query_block *block, int32_t query)
 }
 
 /* Adds the values in n_slots slots of one page to the outputs of n_queries queries. */
-static void add_values(query_block *block, int32_t query, int32_t n_queries, const float *weights, int32_t slot,
-                       int32_t n_slots)
+static void add_values(query_block *block, int32_t query, int32_t n_queries, const float *weights,
+                       int32_t slot, int32_t n_slots)
 {
     const dt_kv *kv = &block->attention->kv;
     const size_t element_bytes = dt_dtype_bytes(kv->dtype);
@@ -187,15 +185,18 @@ static void add_values(query_block *block, int32_t query, int32_t n_queries, con
         .format = (dt_cell_format)kv->dtype,
         .n_rows = n_queries,
         .n_steps = n_slots,
+        .n_halves = 2,
         .inputs = weights,
         .step_bytes = (size_t)kv->head_dim * element_bytes,
-        .sum_stride = DT_STRIP,
+        .sum_stride = DT_PITCH,
     };
     for (int32_t at = 0; at < kv->head_dim; at += DT_PANEL) {
         product.cells[0] = values + (size_t)at * element_bytes;
-        product.cells[1] = values + (size_t)(DT_MIN(at + DT_PANEL, kv->head_dim) - DT_HALF_PANEL) * element_bytes;
+        product.cells[1] =
+            values + (size_t)(DT_MIN(at + DT_PANEL, kv->head_dim) - DT_HALF_PANEL) * element_bytes;
         product.sums = &block->vectors[query][at];
-        product.ahead = next + (size_t)at * element_bytes;
+        product.ahead[0] = next + (product.cells[0] - values);
+        product.ahead[1] = next + (product.cells[1] - values);
         DT_KERNEL(product)(&product);
     }
 }
@@ -238,7 +239,8 @@ static void find_extent(query_block *block)
     }
 }
 
-void DT_KERNEL(attend)(const dt_attention *attention, int32_t first_row, int32_t n_rows, int32_t kv_head, float *scores)
+void DT_KERNEL(attend)(const dt_attention *attention, int32_t first_row, int32_t n_rows, int32_t kv_head,
+                       float *scores)
 {
     const int32_t group = attention->n_heads / attention->kv.n_kv_heads;
     const size_t head_dim = (size_t)attention->kv.head_dim;
@@ -257,7 +259,8 @@ void DT_KERNEL(attend)(const dt_attention *attention, int32_t first_row, int32_t
             int32_t head = kv_head * group + (first + query) % group;
             block.rows[query] = &attention->rows[row];
             memcpy(block.vectors[query], head_in_row(attention, row, head), head_dim * sizeof(float));
-            outputs[query] = attention->out + ((size_t)row * (size_t)attention->n_heads + (size_t)head) * head_dim;
+            outputs[query] =
+                attention->out + ((size_t)row * (size_t)attention->n_heads + (size_t)head) * head_dim;
         }
         find_extent(&block);
         score_slots(&block);

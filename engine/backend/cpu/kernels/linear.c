@@ -1,12 +1,8 @@
 /* Products with packed weights: the norm before them, and the bias, gate or residual after. */
 #include "engine/backend/cpu/kernels/isa.h"
 
-#include <stdlib.h>
-#ifndef AHEAD1
-#define AHEAD1 4096
-#endif
-
-void DT_KERNEL(prepare_row)(const dt_linear *linear, int32_t row, int32_t index, int32_t n_rows, float *strips)
+void DT_KERNEL(prepare_row)(const dt_linear *linear, int32_t row, int32_t index, int32_t n_rows,
+                            float *strips)
 {
     const int32_t n_in = linear->matrix->n_in;
     const float *in = linear->in + (size_t)(linear->in_rows ? linear->in_rows[row] : row) * (size_t)n_in;
@@ -41,7 +37,8 @@ DT_INLINE dt_floats silu(dt_floats x)
     return x * dt_select(x < 0.0F, decay, dt_splat(1)) / (1.0F + decay);
 }
 
-static void write_panel(const dt_linear *linear, int32_t panel, int32_t first_row, int32_t n_rows, const float *sums)
+static void write_panel(const dt_linear *linear, int32_t panel, int32_t first_row, int32_t n_rows,
+                        const float *sums)
 {
     const dt_matrix *matrix = linear->matrix;
     const int32_t width = matrix->gated ? DT_HALF_PANEL : DT_PANEL;
@@ -53,7 +50,8 @@ static void write_panel(const dt_linear *linear, int32_t panel, int32_t first_ro
         dt_floats up_bias = {0};
         if (linear->bias) {
             bias = dt_load_some(linear->bias + first + at, count, 0);
-            up_bias = matrix->gated ? dt_load_some(linear->bias + matrix->n_out + first + at, count, 0) : up_bias;
+            up_bias =
+                matrix->gated ? dt_load_some(linear->bias + matrix->n_out + first + at, count, 0) : up_bias;
         }
         for (int32_t row = 0; row < n_rows; row++) {
             const float *sum = sums + (size_t)row * DT_PANEL + at;
@@ -73,6 +71,18 @@ static void write_panel(const dt_linear *linear, int32_t panel, int32_t first_ro
     }
 }
 
+static void prefetch_outputs(const dt_linear *linear, int32_t half, int32_t n_halves, int32_t first_row,
+                             int32_t n_rows)
+{
+    const size_t n_out = (size_t)linear->matrix->n_out;
+    const float *out =
+        linear->out + (size_t)first_row * n_out + (size_t)(half >> linear->matrix->gated) * DT_HALF_PANEL;
+    for (int32_t row = 0; row < n_rows; row++, out += n_out) {
+        __builtin_prefetch(out, 1);
+        __builtin_prefetch(out + (size_t)(n_halves - 1) * DT_HALF_PANEL, 1);
+    }
+}
+
 void DT_KERNEL(multiply)(const dt_linear *linear, const float *strips, int32_t first_row, int32_t n_rows,
                          int32_t first_panel, int32_t end_panel)
 {
@@ -82,27 +92,38 @@ void DT_KERNEL(multiply)(const dt_linear *linear, const float *strips, int32_t f
     dt_product product = {
         .format = matrix->dtype == DT_BF16 ? DT_CELLS_BF16_PAIRS : (dt_cell_format)matrix->dtype,
         .n_rows = n_rows,
-        .step_bytes = DT_PANEL * (size_t)step_inputs * dt_dtype_bytes(matrix->dtype),
-        .sums = sums,
+        .n_halves = dt_fits_panel(n_rows) ? 2 : 1,
+        .step_bytes = DT_HALF_PANEL * (size_t)step_inputs * dt_dtype_bytes(matrix->dtype),
         .sum_stride = DT_PANEL,
     };
-    /* Several sweeps over a strip's weights leave time to fetch the whole next strip; one sweep needs only a
-     * head start. */
-    const size_t strip_bytes = (size_t)DT_STRIP * DT_PANEL * dt_dtype_bytes(matrix->dtype);
-    const size_t ahead_bytes = n_rows <= 2 ? AHEAD1 : strip_bytes;
+    const size_t half_bytes = matrix->panel_bytes / 2;
+    const size_t strip_bytes = (size_t)DT_STRIP * DT_HALF_PANEL * dt_dtype_bytes(matrix->dtype);
+    /* Several tiles over a strip's weights leave time to fetch the whole next strip; one needs only a head
+     * start. */
+    const size_t lead_bytes = n_rows > DT_TILE_ROWS   ? strip_bytes
+                              : product.n_halves == 2 ? 128 * DT_LANES
+                                                      : 3072;
 
-    for (int32_t panel = first_panel; panel < end_panel; panel++) {
-        const char *cells = matrix->data + (size_t)panel * matrix->panel_bytes;
+    for (int32_t half = 2 * first_panel; half < 2 * end_panel; half += product.n_halves) {
+        const char *cells = matrix->data + (size_t)half * half_bytes;
+        product.sums = sums + (size_t)(half % 2) * DT_HALF_PANEL;
+        prefetch_outputs(linear, half, product.n_halves, first_row, n_rows);
         for (int32_t first = 0; first < matrix->n_in; first += DT_STRIP) {
             product.n_steps = (DT_MIN(DT_STRIP, matrix->n_in - first) + step_inputs - 1) >> (step_inputs - 1);
             product.inputs = strips + dt_strip_index(n_rows, 0, first);
-            product.cells[0] = cells;
-            product.cells[1] = cells + product.step_bytes / 2;
             product.fresh = first == 0;
-            product.ahead = cells + ahead_bytes;
+            /* With both halves under way, the first is followed by the next panel, not by the second. */
+            size_t done_bytes = (size_t)first / DT_STRIP * strip_bytes;
+            size_t skip_bytes =
+                product.n_halves == 2 && done_bytes + lead_bytes >= half_bytes ? half_bytes : 0;
+            for (size_t side = 0; side < 2; side++) {
+                product.cells[side] = cells + side * half_bytes + done_bytes;
+                product.ahead[side] = product.cells[side] + lead_bytes + skip_bytes;
+            }
             DT_KERNEL(product)(&product);
-            cells += strip_bytes;
         }
-        write_panel(linear, panel, first_row, n_rows, sums);
+        if ((half + product.n_halves) % 2 == 0) {
+            write_panel(linear, half / 2, first_row, n_rows, sums);
+        }
     }
 }

@@ -34,6 +34,7 @@
 #endif
 
 typedef float dt_floats __attribute__((vector_size(DT_LANES * 4)));
+typedef float dt_floats_in_memory __attribute__((vector_size(DT_LANES * 4), aligned(1), may_alias));
 typedef int32_t dt_ints __attribute__((vector_size(DT_LANES * 4)));
 typedef uint32_t dt_words __attribute__((vector_size(DT_LANES * 4)));
 
@@ -44,14 +45,12 @@ DT_INLINE dt_floats dt_splat(float value)
 
 DT_INLINE dt_floats dt_load(const void *from)
 {
-    dt_floats loaded;
-    memcpy(&loaded, from, sizeof loaded);
-    return loaded;
+    return *(const dt_floats_in_memory *)from;
 }
 
 DT_INLINE void dt_store(void *to, dt_floats value)
 {
-    memcpy(to, &value, sizeof value);
+    *(dt_floats_in_memory *)to = value;
 }
 
 /* The first `count` floats at `from`, and `filler` in any lanes left over. */
@@ -74,13 +73,15 @@ DT_INLINE dt_floats dt_load_as(dt_dtype dtype, const void *from)
     }
 #if DT_LANES == 16
     __m256i bits = _mm256_loadu_si256((const __m256i *)from);
-    return dtype == DT_F16 ? (dt_floats)_mm512_cvtph_ps(bits) : (dt_floats)((dt_words)_mm512_cvtepu16_epi32(bits) << 16);
+    return dtype == DT_F16 ? (dt_floats)_mm512_cvtph_ps(bits)
+                           : (dt_floats)((dt_words)_mm512_cvtepu16_epi32(bits) << 16);
 #elif DT_LANES == 8
     __m128i bits = _mm_loadu_si128((const __m128i *)from);
-    return dtype == DT_F16 ? (dt_floats)_mm256_cvtph_ps(bits) : (dt_floats)((dt_words)_mm256_cvtepu16_epi32(bits) << 16);
+    return dtype == DT_F16 ? (dt_floats)_mm256_cvtph_ps(bits)
+                           : (dt_floats)((dt_words)_mm256_cvtepu16_epi32(bits) << 16);
 #else
-    return (dt_floats){dt_dtype_load(dtype, from, 0), dt_dtype_load(dtype, from, 1), dt_dtype_load(dtype, from, 2),
-                       dt_dtype_load(dtype, from, 3)};
+    return (dt_floats){dt_dtype_load(dtype, from, 0), dt_dtype_load(dtype, from, 1),
+                       dt_dtype_load(dtype, from, 2), dt_dtype_load(dtype, from, 3)};
 #endif
 }
 
@@ -93,6 +94,18 @@ DT_INLINE dt_floats dt_fma(dt_floats a, dt_floats b, dt_floats sum)
     return _mm256_fmadd_ps(a, b, sum);
 #else
     return a * b + sum;
+#endif
+}
+
+/* The same, in the register that holds `sum`. Left to choose, GCC moves a tile's sums about and spills them,
+ * which halves the speed. */
+DT_INLINE dt_floats dt_fma_in_place(dt_floats a, dt_floats b, dt_floats sum)
+{
+#if defined(__AVX2__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return dt_fma(a, b, sum);
 #endif
 }
 
