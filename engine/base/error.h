@@ -23,7 +23,7 @@ void dt_error_set(dt_error *error, const char *format, ...) __attribute__((forma
 void dt_error_prefix(dt_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Sets the message and yields `status`: `return DT_FAIL(error, DT_ERR_INPUT, "...");` */
-#define DT_FAIL(error, status, ...) (dt_error_set(error, __VA_ARGS__), (status))
+#define DT_FAIL(error, status, ...) (dt_error_set(error, __VA_ARGS__), (dt_status)(status))
 
 #define DT_FAIL_MEMORY(error) \
     DT_FAIL(error, DT_ERR_MEMORY, "out of memory in %s; free some and retry", __func__)

@@ -1,0 +1,42 @@
+/* model.h: a transformer's weights on a device. Immutable once loaded. */
+#ifndef DT_MODEL_H
+#define DT_MODEL_H
+
+#include "engine/backend/backend.h"
+#include "engine/base/progress.h"
+#include "engine/formats/config.h"
+
+/* A product, with the norm before it and the bias after it; either may be NULL. */
+typedef struct {
+    dt_matrix *matrix;
+    float *norm;
+    float *bias;
+} dt_projection;
+
+typedef struct {
+    dt_projection qkv, output, gate_up, down;
+    float *query_norm, *key_norm;
+} dt_layer;
+
+typedef struct {
+    dt_backend *backend;
+    dt_config config;
+    dt_dtype dtype;       /* of the attention weights, and so of the cache */
+    size_t pass_bytes;    /* weights that one pass reads */
+    size_t weight_bytes;  /* weights held */
+    uint64_t fingerprint; /* of the config and the weights */
+    dt_matrix *embedding;
+    dt_projection head; /* its matrix may be the embedding */
+    dt_layer layers[DT_MAX_LAYERS];
+} dt_model;
+
+/* Loads the model in a folder. With `random_weights` it reads only the config, and `path` may be that file.
+ * The back end must outlive the model. */
+dt_status dt_model_load(dt_backend *backend, const char *path, bool random_weights,
+                        const dt_progress *progress, dt_model **model, dt_error *error);
+void dt_model_destroy(dt_model *model);
+
+/* Fills values[count] with seeded numbers of about the size of trained weights. */
+void dt_model_make_up(dt_dtype dtype, void *values, size_t count);
+
+#endif

@@ -1,0 +1,36 @@
+/* pages.h: which cache pages each sequence holds, and which full pages can be shared. Host bookkeeping only.
+ *
+ * Invariants:
+ * 1. A page is held by one or more sequences, or is on the free list. There is a page for every slot of every
+ *    sequence, so taking one never fails.
+ * 2. A published page is full and is never written again. It stays findable on the free list until it is
+ *    taken for something else, least recently used first.
+ * 3. A page is found by its tokens and by the serial number of the page before it, so a match is exact. */
+#ifndef DT_PAGES_H
+#define DT_PAGES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct dt_pages dt_pages;
+
+/* NULL when out of memory. */
+dt_pages *dt_pages_create(int32_t n_sequences, int32_t pages_per_sequence);
+void dt_pages_destroy(dt_pages *pages);
+
+/* The sequence's pages, in order; valid until the pool is destroyed. */
+const int32_t *dt_pages_table(const dt_pages *pages, int32_t sequence);
+int32_t dt_pages_count(const dt_pages *pages, int32_t sequence);
+
+/* Takes or gives back pages so that the sequence holds just enough for n_slots slots. It must not end inside
+ * a published page. */
+void dt_pages_resize(dt_pages *pages, int32_t sequence, int32_t n_slots);
+
+/* Gives an empty sequence the published pages that `tokens` start with, and returns how many tokens they
+ * hold. */
+int32_t dt_pages_reuse(dt_pages *pages, int32_t sequence, const int32_t *tokens, int32_t n_tokens);
+
+/* Offers the sequence's full pages, which hold `tokens`, to later sequences. */
+void dt_pages_publish(dt_pages *pages, int32_t sequence, const int32_t *tokens, int32_t n_tokens);
+
+#endif

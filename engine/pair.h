@@ -1,0 +1,44 @@
+/* pair.h: a target, its tokenizer and an optional draft, loaded and checked against each other. */
+#ifndef DT_PAIR_H
+#define DT_PAIR_H
+
+#include "engine/base/file.h"
+#include "engine/model/model.h"
+#include "engine/text/chat.h"
+
+typedef struct {
+    const char *target;       /* a folder, a file in one, or a hub name */
+    const char *draft;        /* the same, or NULL */
+    const char *device;       /* NULL for the best present */
+    const char *draft_device; /* NULL for the target's */
+    int32_t n_threads;        /* 0 for one per core */
+    bool random_weights;      /* read only the configs; there is then no tokenizer */
+} dt_pair_options;
+
+typedef struct {
+    dt_pair_options options;
+    dt_path target_path, draft_path;
+    dt_config target_config;
+    dt_tokenizer *tokenizer;
+    dt_chat *chat;
+    int32_t n_shared_tokens; /* ids that both models have */
+
+    /* Set by dt_pair_load. The two back ends are one when the devices are. */
+    dt_backend *backend, *draft_backend;
+    dt_model *target, *draft;
+} dt_pair;
+
+/* Finds or downloads the models and reads all but their weights, so that bad input is refused early. The
+ * options' strings must outlive the pair. */
+dt_status dt_pair_open(const dt_pair_options *options, const dt_progress *progress, dt_pair **pair,
+                       dt_error *error);
+
+/* Opens the devices and loads the weights. */
+dt_status dt_pair_load(dt_pair *pair, const dt_progress *progress, dt_error *error);
+
+void dt_pair_destroy(dt_pair *pair);
+
+/* Tokenizes a conversation into an empty list, and checks that the target can continue it. */
+dt_status dt_pair_encode(const dt_pair *pair, const json_t *messages, dt_tokens *tokens, dt_error *error);
+
+#endif
