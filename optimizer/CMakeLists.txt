@@ -1,0 +1,1 @@
+dt_library(dt_optimizer optimizer dt_profiler)

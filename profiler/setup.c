@@ -1,0 +1,42 @@
+#include "profiler/setup.h"
+
+#include "engine/base/hash.h"
+
+#include <stdio.h>
+
+static uint64_t hash_text(uint64_t state, const char *text)
+{
+    return dt_hash_bytes(state, text, strlen(text));
+}
+
+static uint64_t describe(const dt_model *model, uint64_t state, dt_placement *placement)
+{
+    if (!model) {
+        return state;
+    }
+    const dt_backend *backend = model->backend;
+    const dt_config *config = &model->config;
+    *placement = (dt_placement){
+        .n_threads = backend->n_threads,
+        .model = model->fingerprint,
+        .weight_bytes = (int64_t)model->weight_bytes,
+        .pass_bytes = (int64_t)model->pass_bytes,
+        .token_bytes = (int64_t)dt_dtype_bytes(model->dtype) * 2 * config->n_layers * config->n_kv_heads *
+                       config->head_dim,
+    };
+    snprintf(placement->device, sizeof placement->device, "%s", backend->device);
+    snprintf(placement->hardware, sizeof placement->hardware, "%s", backend->hardware);
+    snprintf(placement->driver, sizeof placement->driver, "%s", backend->driver);
+    snprintf(placement->family, sizeof placement->family, "%s", config->family);
+    snprintf(placement->dtype, sizeof placement->dtype, "%s", dt_dtype_name(model->dtype));
+    state = hash_text(hash_text(hash_text(state, backend->device), backend->hardware), backend->driver);
+    return dt_hash_mix(dt_hash_mix(state, (uint64_t)backend->n_threads), model->fingerprint);
+}
+
+dt_setup dt_setup_describe(const dt_pair *pair)
+{
+    dt_setup setup = {.build = DT_VERSION "+" DT_ENGINE_HASH, .random_weights = pair->options.random_weights};
+    uint64_t state = hash_text(setup.random_weights, setup.build);
+    setup.fingerprint = describe(pair->draft, describe(pair->target, state, &setup.target), &setup.draft);
+    return setup;
+}

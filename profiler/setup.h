@@ -1,0 +1,29 @@
+/* setup.h: all that a cost depends on. Figures are reused only between equal setups. */
+#ifndef DT_SETUP_H
+#define DT_SETUP_H
+
+#include "engine/pair.h"
+
+/* A model and where it runs. All zero for a missing draft. */
+typedef struct {
+    char device[16], hardware[128], driver[96]; /* as in dt_backend */
+    int32_t n_threads;
+    uint64_t model; /* the fingerprint of its config and weights */
+    char family[16];
+    char dtype[8];
+    int64_t weight_bytes; /* held */
+    int64_t pass_bytes;   /* of weights read by one pass */
+    int64_t token_bytes;  /* of cache for one token */
+} dt_placement;
+
+typedef struct {
+    uint64_t fingerprint; /* of all the rest */
+    char build[64];       /* the version, and a hash of the engine's source and compiler */
+    bool random_weights;
+    dt_placement target, draft;
+} dt_setup;
+
+/* The pair must be loaded. */
+dt_setup dt_setup_describe(const dt_pair *pair);
+
+#endif

@@ -1,0 +1,12 @@
+/* page.h: the report, as one self-contained HTML page with gnuplot's figures. */
+#ifndef DT_PAGE_H
+#define DT_PAGE_H
+
+#include "optimizer/calibration.h"
+
+dt_status dt_page_render(const dt_calibration *run, dt_buffer *html, dt_error *error);
+
+/* The version of the gnuplot on the PATH; DT_ERR_MISSING, naming the fix, when there is none. */
+dt_status dt_page_plotter_version(dt_buffer *version, dt_error *error);
+
+#endif
