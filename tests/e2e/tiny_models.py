@@ -115,5 +115,8 @@ def _tokenizer(n_tokens):
     )
     tokenizer.train_from_iterator([_CORPUS], trainer)
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, eos_token=SPECIAL_TOKENS[END_TOKEN], chat_template=CHAT_TEMPLATE
+        tokenizer_object=tokenizer,
+        eos_token=SPECIAL_TOKENS[END_TOKEN],
+        chat_template=CHAT_TEMPLATE,
+        model_max_length=2048,
     )
