@@ -1,0 +1,1 @@
+dt_library(dt_db db dt_optimizer SQLite::SQLite3)
