@@ -1,0 +1,1 @@
+dt_library(dt_reports reports dt_optimizer)
