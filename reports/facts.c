@@ -37,18 +37,6 @@ int32_t dt_facts_n_traced(const dt_calibration *run)
     return n_traced;
 }
 
-const dt_trace *dt_facts_trace(const dt_calibration *run, const dt_solution *solution)
-{
-    for (int32_t at = 0; at < run->n_traces; at++) {
-        const dt_trace *trace = &run->traces[at];
-        if (trace->sampling.temperature == solution->temperature &&
-            (solution->temperature == 0 || trace->shared_noise == solution->shared_noise)) {
-            return trace;
-        }
-    }
-    return NULL;
-}
-
 const dt_timings *dt_facts_cell(const dt_calibration *run, const dt_solution *solution, int32_t batch)
 {
     const dt_sampling sampling = dt_calibration_sampling(run, solution->temperature);
@@ -60,6 +48,17 @@ const dt_timings *dt_facts_cell(const dt_calibration *run, const dt_solution *so
         }
     }
     return NULL;
+}
+
+double dt_facts_plain_ms(const dt_solution *solution)
+{
+    return 1000 * solution->batch / solution->plain_tokens_per_second;
+}
+
+const char *dt_facts_short_name(const char *name)
+{
+    const char *slash = name[0] == '/' ? strrchr(name, '/') : NULL;
+    return slash && slash[1] ? slash + 1 : name;
 }
 
 const char *dt_facts_sampler_name(dt_sampler sampler)

@@ -22,11 +22,14 @@ dt_group dt_facts_group_at(const dt_calibration *run, int32_t index);
 /* The prompts that every trace has reached. */
 int32_t dt_facts_n_traced(const dt_calibration *run);
 
-/* The trace behind a solution; NULL when there is none. */
-const dt_trace *dt_facts_trace(const dt_calibration *run, const dt_solution *solution);
-
 /* The timings at a batch size, and at a solution's context and kind of sampling; NULL when not measured. */
 const dt_timings *dt_facts_cell(const dt_calibration *run, const dt_solution *solution, int32_t batch);
+
+/* The time of one plain decoding pass over the batch. */
+double dt_facts_plain_ms(const dt_solution *solution);
+
+/* The last part of a path, or a hub name whole. */
+const char *dt_facts_short_name(const char *name);
 
 const char *dt_facts_sampler_name(dt_sampler sampler);
 const char *dt_facts_role_name(dt_role role);

@@ -4,6 +4,7 @@
 
 #include "optimizer/calibration.h"
 
+/* Appends the page. DT_ERR_MISSING, naming the fix, when there are figures to draw and no gnuplot. */
 dt_status dt_page_render(const dt_calibration *run, dt_buffer *html, dt_error *error);
 
 /* The version of the gnuplot on the PATH; DT_ERR_MISSING, naming the fix, when there is none. */

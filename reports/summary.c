@@ -21,13 +21,6 @@ void dt_summary_text(const dt_calibration *run, bool asked_shape, dt_buffer *tex
     }
 }
 
-/* The last part of a path, or a hub name whole. */
-static const char *short_name(const char *name)
-{
-    const char *slash = name[0] == '/' ? strrchr(name, '/') : NULL;
-    return slash && slash[1] ? slash + 1 : name;
-}
-
 void dt_summary_list_text(const dt_calibration *runs, int32_t n_runs, dt_buffer *text)
 {
     dt_document document = {.out = text};
@@ -41,8 +34,8 @@ void dt_summary_list_text(const dt_calibration *runs, int32_t n_runs, dt_buffer 
         dt_document_cell(&document, "%" PRId64, run->id);
         dt_document_cell(&document, "%s", run->created);
         dt_document_cell(&document, "%s", run->setup.target.device);
-        dt_document_cell(&document, "%s", short_name(run->target));
-        dt_document_cell(&document, "%s", short_name(run->draft));
+        dt_document_cell(&document, "%s", dt_facts_short_name(run->target));
+        dt_document_cell(&document, "%s", dt_facts_short_name(run->draft));
         dt_document_cell(&document, "%s%s%s", run->finished ? "finished" : "unfinished",
                          run->setup.random_weights ? ", random weights" : "",
                          run->borrowed ? ", borrowed acceptance" : "");

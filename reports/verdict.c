@@ -17,11 +17,6 @@ static bool gains(const dt_solution *solution)
     return decodes_faster(solution) && dt_solution_auto(solution)->end_to_end_speedup >= 1;
 }
 
-static double plain_ms(const dt_solution *solution)
-{
-    return 1000 * solution->batch / solution->plain_tokens_per_second;
-}
-
 static bool predict_smallest_tree(const dt_calibration *run, const dt_solution *load, dt_solution *round)
 {
     const dt_question question = {.batch = load->batch, .context = load->context};
@@ -57,7 +52,7 @@ static void find_limit(const dt_calibration *run, dt_verdict *verdict)
     verdict->overhead_ms = fmin(round->shape.depth * pass_overhead_ms(run, round), fixed->draft_ms);
     const double headrooms[] = {
         [DT_LIMIT_DRAFT] = round_ms / fixed->verify_ms,
-        [DT_LIMIT_VERIFY] = round_ms / (fixed->draft_ms + plain_ms(round)),
+        [DT_LIMIT_VERIFY] = round_ms / (fixed->draft_ms + dt_facts_plain_ms(round)),
         [DT_LIMIT_ACCEPTANCE] = (round->shape.depth + 1) / fixed->tokens_per_round,
     };
     for (size_t limit = 0; limit < DT_COUNT(headrooms); limit++) {
@@ -177,7 +172,7 @@ static void say_limit(dt_document *document, const dt_verdict *verdict)
                         verdict->overhead_ms, fixed->draft_ms);
     } else if (verdict->limit == DT_LIMIT_VERIFY) {
         dt_document_add(document, "verifying takes %.3g ms and a plain pass %.3g ms. Closing that gap",
-                        fixed->verify_ms, plain_ms(round));
+                        fixed->verify_ms, dt_facts_plain_ms(round));
     } else {
         dt_document_add(document, "a round yields %.2f of a possible %d tokens. A draft that is always right",
                         fixed->tokens_per_round, round->shape.depth + 1);
