@@ -30,6 +30,7 @@ void dt_store_load_setup(dt_db *db, int64_t fingerprint, dt_setup *setup)
 
 int64_t dt_store_require_run(dt_db *db, int64_t run)
 {
+    db->run = run;
     if (!dt_sql_run(db, DT_QUERY("SELECT 1 FROM runs WHERE id = ?1", {run}))) {
         dt_sql_fail(db, DT_ERR_MISSING, "there is no run %" PRId64 "; draftune runs lists those that exist",
                     run);
@@ -57,6 +58,7 @@ dt_status dt_db_begin_run(dt_db *db, dt_calibration *run, dt_error *error)
     int64_t id = dt_sql_run(db, DT_QUERY("SELECT max(id) FROM runs WHERE NOT finished AND (@) = (#)", {0},
                                          &dt_request_record, run));
     if (id) {
+        db->run = id;
         read_part(db, id, &dt_outcome_record, &stored);
     } else {
         id = dt_store_add_run(db, run);

@@ -2,6 +2,7 @@
 
 #include "engine/base/size.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,8 +24,12 @@ void dt_sql_fail(dt_db *db, dt_status status, const char *format, ...)
 
 void dt_sql_fail_damaged(dt_db *db, const char *table, const char *fault)
 {
-    dt_sql_fail(db, DT_ERR_INPUT, "damaged row in %s: %s; delete its run, or choose another file with --db",
-                table, fault);
+    if (db->run) {
+        dt_sql_fail(db, DT_ERR_INPUT, "run %" PRId64 " has a damaged row in %s: %s; delete that run", db->run,
+                    table, fault);
+    } else {
+        dt_sql_fail(db, DT_ERR_INPUT, "damaged row in %s: %s; choose another file with --db", table, fault);
+    }
 }
 
 void dt_sql_fail_memory(dt_db *db)
@@ -212,5 +217,6 @@ dt_status dt_sql_end(dt_db *db, dt_error *error)
         *error = db->error;
     }
     db->status = DT_OK;
+    db->run = 0;
     return status;
 }

@@ -16,6 +16,7 @@ struct dt_db {
     sqlite3 *handle;
     dt_path path;
     int64_t version; /* the schema that each transaction must find; 0 while the file is being opened */
+    int64_t run;     /* the one that the transaction is working on, for messages; 0 for none */
     dt_status status;
     dt_error error;
 };
