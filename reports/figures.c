@@ -54,10 +54,10 @@ static double predict_rate(const source *from, const dt_solution *load, dt_shape
     "set logscale x 2; set xrange [STATS_min/1.25:STATS_max*1.25]; set yrange [0:*]\n"                \
     "set offsets 0, 0, graph 0.04, 0; set xlabel 'Batch size'\n"                                      \
     "plot $data using 1:(y(2)) with linespoints lt 1 lw 1.5 lc rgb grey title 'off', "                \
-    "for [i=1:3] $data using 1:(y(6+i)) with linespoints lt 3+i lw 1.5 dt (6,4) pt 2+2*i "            \
-    "title (known[i] ? word('3,1,4 5,4,8 5,8,64', i) : ''), "                                         \
+    "for [i=1:3] $data using 1:(y(6+i)) with linespoints lt 3+i lw 1.2 pt 2+2*i "                     \
+    "title (known[i] > 0 ? word('3,1,4 5,4,8 5,8,64', i) : ''), "                                     \
     "$data using 1:(y(3)):(y(4)):(y(5)) with yerrorlines lt 1 title 'best fixed', "                   \
-    "$data using 1:(y(6)) with linespoints lt 2 pt 12 ps 0.8 title 'auto'\n"
+    "$data using 1:(y(6)) with linespoints lt 2 dt (10,10) pt 12 ps 1.1 title 'auto'\n"
 
 static const char SPEED[] = "y(c) = column(c); set ylabel 'Tokens per second'\n" SPEED_SCRIPT;
 static const char SPEEDUP[] = "y(c) = column(c) / column(2); set ylabel 'Speed-up'\n" SPEED_SCRIPT;
@@ -85,7 +85,7 @@ static const char SHAPES[] =
     "set xrange [-0.5:STATS_max_x+0.5]; set yrange [0.5:STATS_max_y+0.5]; set ytics 1\n"
     "unset colorbox; unset grid; unset key; set xlabel 'Tokens verified'; set ylabel 'Depth'\n"
     "plot $data using 1:2:(0.48):(0.47):(log($4)):xtic(3) with boxxyerror fs solid noborder lc palette, "
-    "$data using 1:($5 ? $2 : NaN):(0.48):(0.47) with boxxyerror fs empty lw 2 lc rgb 'black', "
+    "$data using 1:($5 > 0 ? $2 : NaN):(0.48):(0.47) with boxxyerror fs empty lw 2 lc rgb 'black', "
     "$data using 1:2:(sprintf('%.2f', $4)) with labels font ',12'\n";
 
 static bool write_shape_column(const source *from, int32_t column, int32_t total, dt_buffer *data)
@@ -172,7 +172,8 @@ static void write_verify(const source *from, dt_buffer *data)
 
 static const char ROUNDS[] = BARS_SCRIPT
     "set yrange [0:*]; set offsets 0, 0, graph 0.04, 0\n"
-    "set xlabel 'Batch size'; set ylabel 'Time, in plain passes'\n"
+    "set bmargin 5; set xlabel 'Batch size and shape' offset 0,-0.8\n"
+    "set ylabel 'Time, in plain passes'\n"
     "plot $data using 2:xtic(1) lc rgb sky title 'verify', $data using 3 lc rgb orange title 'draft', "
     "$data using 0:4 with points pt 13 ps 0.9 lc rgb 'black' title 'tokens a round'\n";
 
@@ -237,9 +238,10 @@ static const char VALIDATION[] =
     "set xrange [low:high]; set yrange [low:high]\n"
     "set xlabel 'Measured tokens per second'; set ylabel 'Predicted'\n"
     "plot x lw 1 dt (6,4) lc rgb grey notitle, "
-    "$data using 1:($5 ? NaN : $2):3:4 with yerrorbars lt 1 lw 1.5 title (U_min < 1 ? 'traced prompts' : "
+    "$data using 1:($5 > 0 ? NaN : $2):3:4 with yerrorbars lt 1 lw 1.5 title (U_min < 1 ? 'traced prompts' : "
     "''), "
-    "$data using 1:($5 ? $2 : NaN):3:4 with yerrorbars lt 2 lw 1.5 pt 5 title (U_max > 0 ? 'unseen prompts' "
+    "$data using 1:($5 > 0 ? $2 : NaN):3:4 with yerrorbars lt 2 lw 1.5 pt 5 title (U_max > 0 ? 'unseen "
+    "prompts' "
     ": '')\n";
 
 static void write_validation(const source *from, dt_buffer *data)
@@ -266,7 +268,7 @@ typedef struct {
 
 static const figure FIGURES[] = {
     {"speedup", OF_GROUP, SPEEDUP, write_speeds, "Speed-up by batch size",
-     "Bars are 95% intervals. Dashed lines are common defaults, where the trace covers them."},
+     "Bars are 95% intervals. Shapes are common defaults, shown where the trace covers them."},
     {"speed", OF_GROUP, SPEED, write_speeds, "Speed by batch size", "The same, summed over the batch."},
     {"shapes", OF_LOAD, SHAPES, write_shapes, "Speed-up by shape",
      "Each cell has its best top-k. The plan's shape, unless that is off, is outlined: the smallest of those "

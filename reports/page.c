@@ -100,7 +100,7 @@ static dt_buffer calibrate_command(const dt_calibration *run)
         dt_buffer_printf(&command, " --top-k %d --top-p %g --seed %" PRIu64, run->sampling.top_k,
                          (double)run->sampling.top_p, run->sampling.seed);
     }
-    add_option(&command, "limits", dt_shape_format(run->limits).text);
+    add_option(&command, "max-shape", dt_shape_format(run->limits).text);
     if (run->min_request_speed > 0) {
         dt_buffer_printf(&command, " --min-speed %g", run->min_request_speed);
     }

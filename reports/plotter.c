@@ -89,8 +89,9 @@ static dt_status finish(const child *gnuplot, dt_buffer *output, dt_error *error
         char last[sizeof line] = "no message";
         rewind(gnuplot->complaints);
         while (fgets(line, sizeof line, gnuplot->complaints)) {
-            if (line[strspn(line, " \t\n")]) {
-                snprintf(last, sizeof last, "%.*s", (int)strcspn(line, "\n"), line);
+            const char *words = line + strspn(line, " \t\n");
+            if (*words) {
+                snprintf(last, sizeof last, "%.*s", (int)strcspn(words, "\n"), words);
             }
         }
         return DT_FAIL(error, DT_ERR_SYSTEM, "gnuplot failed (%s); install version 5.4 or later", last);

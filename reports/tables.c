@@ -53,7 +53,7 @@ void dt_tables_group(dt_document *document, const dt_group *group, bool with_aut
                                            "misses the floor on each request's speed"};
     bool used[DT_COUNT(marks)] = {false};
     dt_document_titles(document, "batch|shape D,K,N|tok/round|tok/s|95% interval|speed-up|plain");
-    dt_document_titles(document, with_auto ? "auto|speed-up||" : "|");
+    dt_document_titles(document, with_auto ? "auto|auto speed-up||" : "|");
     dt_document_end_row(document);
     for (int32_t at = 0; at < group->n_solutions; at++) {
         const dt_solution *solution = &group->solutions[at];
