@@ -33,7 +33,9 @@
     BATCH, COUNT("context", context, 0), TEMPERATURE(temperature), \
         SHAPE("", shape.depth, shape.top_k, shape.total, 0)
 
-#define PREDICTED(of, field, macro) macro(#of "_" #field, of.field)
+#define IN_fixed(field) fixed.field
+#define IN_dynamic(field) dynamic.field
+#define PREDICTED(of, field, macro) macro(#of "_" #field, IN_##of(field))
 #define PREDICTION(of)                                                                                      \
     PREDICTED(of, n_rounds, TOTAL), PREDICTED(of, tokens_per_round, AMOUNT),                                \
         PREDICTED(of, tokens_per_second, AMOUNT), PREDICTED(of, low, LOW_END), PREDICTED(of, high, AMOUNT), \

@@ -130,25 +130,26 @@ static void reuse_needs_the_same_setup_and_key(void **state)
     assert_false(finds_cell(self->db, &other, true, cell) || finds_trace(self->db, &other, true, trace));
 
     const dt_calibration same = begin(self->db, request_of(&self->run));
-    dt_timings cells[] = {cell, cell, cell, cell};
-    cells[0].sampler = (dt_sampler)((cell.sampler + 1) % 3);
-    cells[1].batch = 99;
-    cells[2].context++;
-    cells[3].limits.total--;
-    for (size_t at = 0; at < DT_COUNT(cells); at++) {
-        assert_false(finds_cell(self->db, &same, true, cells[at]));
+    for (int field = 0; field < 4; field++) {
+        dt_timings key = cell;
+        key.sampler = (dt_sampler)((cell.sampler + (field == 0)) % 3);
+        key.batch += field == 1 ? 99 : 0;
+        key.context += field == 2;
+        key.limits.total -= field == 3;
+        assert_false(finds_cell(self->db, &same, true, key));
     }
-    dt_trace traces[] = {trace, trace, trace, trace, trace, trace, trace, trace};
-    traces[0].workload ^= 1;
-    traces[1].max_tokens++;
-    traces[2].sampling.temperature = nextafterf(trace.sampling.temperature, 1);
-    traces[3].sampling.top_p = nextafterf(trace.sampling.top_p, 1);
-    traces[4].sampling.top_k++;
-    traces[5].sampling.seed ^= 1;
-    traces[6].shared_noise = false;
-    traces[7].limits.depth--;
-    for (size_t at = 0; at < DT_COUNT(traces); at++) {
-        assert_false(finds_trace(self->db, &same, true, traces[at]));
+    for (int field = 0; field < 8; field++) {
+        dt_trace key = trace;
+        key.workload ^= field == 0;
+        key.max_tokens += field == 1;
+        key.sampling.temperature =
+            field == 2 ? nextafterf(key.sampling.temperature, 1) : key.sampling.temperature;
+        key.sampling.top_p = field == 3 ? nextafterf(key.sampling.top_p, 1) : key.sampling.top_p;
+        key.sampling.top_k += field == 4;
+        key.sampling.seed ^= field == 5;
+        key.shared_noise = field != 6;
+        key.limits.depth -= field == 7;
+        assert_false(finds_trace(self->db, &same, true, key));
     }
     assert_false(finds_cell(self->db, &same, false, cell) || finds_trace(self->db, &same, false, trace));
     assert_true(finds_cell(self->db, &same, true, cell) && finds_trace(self->db, &same, true, trace));
@@ -182,8 +183,8 @@ static void runs_that_share_keep_only_their_own_additions(void **state)
     dt_calibration later = begin(self->db, request_of(&self->run));
     extend(self->db, &later, &self->run, 100);
     assert_stored(self->db, 1, &self->run);
-    extend(self->db, &self->run, NULL, 101);
-    extend(self->db, &later, NULL, 102);
+    extend(self->db, &self->run, &self->run, 101);
+    extend(self->db, &later, &later, 102);
     assert_stored(self->db, 1, &self->run);
     assert_stored(self->db, later.id, &later);
 
