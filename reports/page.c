@@ -40,6 +40,7 @@ static const char HEAD[] =
     "figcaption p{font-size:13px}\n"
     "svg{width:100%;height:auto}\n"
     "figure,pre,tr,.verdict{break-inside:avoid}\n"
+    "@media (max-width:720px){table{font-size:12px}th,td{padding:3px 4px}th{white-space:normal}}\n"
     "@media print{body{font-size:11px;padding:0}.figures{grid-template-columns:1fr 1fr}"
     "figcaption p,pre{font-size:10px}}\n"
     "</style>\n";
