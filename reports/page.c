@@ -103,7 +103,7 @@ static dt_buffer calibrate_command(const dt_calibration *run)
     }
     add_option(&command, "max-shape", dt_shape_format(run->limits).text);
     if (run->min_request_speed > 0) {
-        dt_buffer_printf(&command, " --min-speed %g", run->min_request_speed);
+        dt_buffer_printf(&command, " --min-request-speed %g", run->min_request_speed);
     }
     if (run->setup.random_weights) {
         dt_buffer_puts(&command, " --random-weights");
