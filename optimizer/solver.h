@@ -23,12 +23,17 @@ void dt_solver_destroy(dt_solver *solver);
 const dt_plan *dt_solver_plan(const dt_solver *solver);
 const dt_trace *dt_solver_trace(const dt_solver *solver);
 
+/* From now on, predicts for only the first n_prompts of the trace, cut to max_tokens. The confidence map
+ * stays. */
+dt_status dt_solver_restrict(dt_solver *solver, int32_t n_prompts, int32_t max_tokens, dt_error *error);
+
 /* A load to solve for. */
 typedef struct {
     int32_t batch, context;
     double min_request_speed;        /* 0 for none */
     bool (*allowed)(dt_shape shape); /* which shapes besides off may be chosen; NULL for all */
-    int32_t n_new_prompts;           /* that the interval is for; 0 for as many as were traced */
+    int32_t
+        n_new_prompts; /* that the interval is for; 0 for as many as were traced, -1 for those very ones */
 } dt_question;
 
 /* The best fixed shape; among those that tie, the smallest. DT_ERR_MEMORY when the load does not fit. */
@@ -42,6 +47,13 @@ dt_status dt_solver_predict(dt_solver *solver, const dt_question *question, dt_s
 /* Adds the dynamic policy to a solution, by replaying it until its price of time settles. */
 dt_status dt_solver_add_dynamic(dt_solver *solver, const dt_question *question, dt_solution *solution,
                                 dt_error *error);
+
+/* Predicts any policy within the trace's limits, or what `auto` does under one entry of a plan, round by
+ * round. */
+dt_status dt_solver_replay(dt_solver *solver, const dt_question *question, dt_policy *policy,
+                           dt_prediction *prediction, dt_error *error);
+dt_status dt_solver_replay_entry(dt_solver *solver, const dt_question *question, const dt_plan_entry *entry,
+                                 dt_prediction *prediction, dt_error *error);
 
 /* The expected share of speed lost by choosing wrongly, owing to the sample of prompts and to timing noise.
  */

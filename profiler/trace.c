@@ -44,12 +44,31 @@ int64_t dt_trace_positions(const dt_trace *trace)
     return n_positions;
 }
 
-int32_t dt_trace_find(const dt_prompt_trace *prompt, int32_t position, int32_t node)
+int32_t dt_trace_children(const dt_prompt_trace *prompt, int32_t position, int32_t top_k, int32_t node,
+                          int32_t k, dt_candidate *children)
 {
-    for (int32_t at = prompt->starts[position]; at < prompt->starts[position + 1]; at++) {
-        if (prompt->nodes[at] == node) {
-            return at - prompt->starts[position];
-        }
+    const int32_t first = prompt->starts[position];
+    const int32_t end = prompt->starts[position + 1];
+    int32_t at = first;
+    while (at < end && prompt->nodes[at] != node) {
+        at++;
     }
-    return -1;
+    const int32_t first_child = 1 + (at - first) * top_k;
+    for (int32_t rank = 0; rank < k; rank++) {
+        children[rank] =
+            at < end ? (dt_candidate){first_child + rank,
+                                      prompt->log_probabilities[(size_t)at * (size_t)top_k + (size_t)rank]}
+                     : (dt_candidate){INT32_MAX, -INFINITY};
+    }
+    return at < end && prompt->hits[at] >= 0 ? first_child + prompt->hits[at] : -1;
+}
+
+void dt_trace_extend(const dt_prompt_trace *prompt, int32_t position, int32_t top_k, int32_t k, dt_tree *tree)
+{
+    dt_candidate children[DT_MAX_TOP_K * DT_MAX_TOP_K];
+    for (int32_t place = 0; place < tree->n_frontier; place++) {
+        dt_trace_children(prompt, position, top_k, tree->nodes[tree->frontier[place]].token, k,
+                          children + (size_t)place * (size_t)k);
+    }
+    dt_tree_extend(tree, children, k, k);
 }

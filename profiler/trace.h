@@ -8,7 +8,7 @@
 #define DT_TRACE_H
 
 #include "engine/decode/sampling.h"
-#include "engine/decode/shape.h"
+#include "engine/decode/tree.h"
 
 enum {
     DT_HIT_NONE = -1,   /* the node is on the true path, and none of its children is */
@@ -48,7 +48,14 @@ void dt_trace_free(dt_trace *trace);
 /* Tokens that rounds produced: the sum of the prompts' positions. */
 int64_t dt_trace_positions(const dt_trace *trace);
 
-/* The expansion of `node` at a position, counted from that position's first; -1 when there is none. */
-int32_t dt_trace_find(const dt_prompt_trace *prompt, int32_t position, int32_t node);
+/* Writes the first k children of `node` at a position, with their node numbers as tokens, and returns the
+ * number of its true child, or -1. A node that was not expanded gets children that lose to all others. top_k
+ * is the trace's. */
+int32_t dt_trace_children(const dt_prompt_trace *prompt, int32_t position, int32_t top_k, int32_t node,
+                          int32_t k, dt_candidate *children);
+
+/* Adds a level of top-k k to a tree whose tokens are node numbers. */
+void dt_trace_extend(const dt_prompt_trace *prompt, int32_t position, int32_t top_k, int32_t k,
+                     dt_tree *tree);
 
 #endif

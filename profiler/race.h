@@ -1,7 +1,7 @@
-/* trial.h: real decoding under rival policies, taken in turns so that the machine's drift falls on all alike.
+/* race.h: real decoding under rival policies, taken in turns so that the machine's drift falls on all alike.
  */
-#ifndef DT_TRIAL_H
-#define DT_TRIAL_H
+#ifndef DT_RACE_H
+#define DT_RACE_H
 
 #include "engine/decode/decoder.h"
 
@@ -27,8 +27,8 @@ static inline double dt_tally_rate(dt_tally tally, int32_t batch)
 /* Runs each request once under each policy, and adds to tallies[n_policies]. Requests are repeated,
  * uncounted, to keep every slot of the decoder busy. It is an error for two policies to give a request
  * different tokens. */
-dt_status dt_trial_run(dt_decoder *decoder, const dt_request *requests, int32_t n_requests,
-                       dt_policy *const *policies, int32_t n_policies, const dt_progress *progress,
-                       dt_tally *tallies, dt_error *error);
+dt_status dt_race_run(dt_decoder *decoder, const dt_request *requests, int32_t n_requests,
+                      dt_policy *const *policies, int32_t n_policies, const dt_progress *progress,
+                      dt_tally *tallies, dt_error *error);
 
 #endif

@@ -1,0 +1,207 @@
+#include "cli/commands.h"
+#include "cli/survey.h"
+#include "cli/validation.h"
+#include "engine/base/clock.h"
+#include "engine/base/size.h"
+#include "profiler/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    DEFAULT_BUDGET_SECONDS = 240,
+    DEFAULT_MAX_TOKENS = 64,
+    UNTRACED_CONTEXT = 256,
+    CHECK_PROMPTS = 8,
+    MIN_CHECK_TOKENS = 16
+};
+
+static const dt_shape default_limits = {8, 10, 64};
+/* Tracing costs grow with the square of top-k, and solving with the product of all three. */
+static const dt_shape largest_limits = {16, 16, 256};
+/* The share of the budget that is kept for the closing validation. */
+static const double check_share = 0.12;
+
+static dt_status read_limits(const dt_options *options, dt_shape *limits, dt_error *error)
+{
+    *limits = default_limits;
+    if (options->max_shape) {
+        DT_TRY(dt_shape_parse(options->max_shape, limits, error));
+    }
+    if (limits->depth == 0 ||
+        dt_shape_compare(dt_shape_cover(*limits, largest_limits), largest_limits) != 0) {
+        return DT_FAIL(error, DT_ERR_USAGE, "--max-shape is %s; it runs from 1,1,2 to %s", options->max_shape,
+                       dt_shape_format(largest_limits).text);
+    }
+    return DT_OK;
+}
+
+/* Local names are made absolute, so that the run can be used from any folder. */
+static dt_status remember_name(const char *name, char stored[DT_NAME_BYTES], dt_error *error)
+{
+    dt_path folder = {""};
+    dt_path path;
+    const bool relative =
+        name[0] != '/' && access(name, F_OK) == 0 && getcwd(folder.text, sizeof folder.text);
+    DT_TRY(dt_path_format(&path, error, "%s%s%s", relative ? folder.text : "", relative ? "/" : "", name));
+    snprintf(stored, DT_NAME_BYTES, "%s", path.text);
+    return DT_OK;
+}
+
+/* Halfway through a mean request, to the nearest multiple of DT_MIN_CONTEXT. */
+static int32_t default_context(const dt_pair *pair, const dt_workload *workload, int32_t max_tokens)
+{
+    double context = workload->n_prompts > 0 ? workload->mean_length + max_tokens / 2.0 : UNTRACED_CONTEXT;
+    int32_t rounded = (int32_t)lround(context / DT_MIN_CONTEXT) * DT_MIN_CONTEXT;
+    return DT_MAX(DT_MIN(rounded, pair->target_config.max_positions - 1), DT_MIN_CONTEXT);
+}
+
+static dt_status describe_request(const dt_options *options, const dt_pair *pair, const dt_workload *workload,
+                                  dt_calibration *run, dt_error *error)
+{
+    DT_TRY(remember_name(options->pair.target, run->target, error));
+    DT_TRY(remember_name(options->pair.draft, run->draft, error));
+    DT_TRY(remember_name(options->prompts ? options->prompts : "", run->prompts, error));
+    run->workload = workload->fingerprint;
+    run->n_prompts = workload->n_prompts;
+    run->max_tokens = options->max_tokens ? options->max_tokens : DEFAULT_MAX_TOKENS;
+    run->sampling = dt_options_sampling(options);
+    run->sampling.temperature = 0;
+    run->min_request_speed = options->min_request_speed;
+    run->loads =
+        (dt_loads){6, 1, 1, {1, 2, 4, 8, 16, 32}, {default_context(pair, workload, run->max_tokens)}, {0}};
+    DT_TRY(dt_options_loads(options, &run->loads, error));
+    return dt_rig_check_context(pair, run->loads.contexts[run->loads.n_contexts - 1], error);
+}
+
+/* Runs the first load's winner beside plain decoding, on as many prompts and tokens as the time allows. */
+static dt_status check_winner(const dt_survey *survey, const dt_workload *workload, double allowance_ms,
+                              dt_error *error)
+{
+    dt_status status;
+    dt_calibration *run = survey->stored->run;
+    const dt_solution *solution = &run->solutions[0];
+    dt_plans plans = {0};
+    dt_validator validator = {survey->pair,          run, &plans, workload, false, run->max_tokens,
+                              &survey->bar->progress};
+    run->points = DT_NEW(dt_point, 3);
+    DT_CHECK(run->points ? dt_plans_create(run, &plans, error) : DT_FAIL_MEMORY(error));
+    const int32_t n_points = dt_validator_own_points(solution, run->points);
+    validator.seen = dt_validator_available(&validator, solution) == 0;
+
+    dt_cell cell;
+    dt_costs_cell(&plans.plans[0].costs, solution->batch, solution->context, &cell);
+    const double prompt_ms =
+        solution->batch * workload->mean_length * dt_cell_token_ms(&cell, DT_PHASE_PREFILL);
+    const double step_ms = 1000 * solution->batch *
+                           (1 / solution->plain_tokens_per_second + 2 / solution->fixed.tokens_per_second);
+    const double n_heats = allowance_ms / (2 * prompt_ms + run->max_tokens * step_ms);
+    if (n_heats < 1) {
+        validator.max_tokens = (int32_t)fmax((allowance_ms - 2 * prompt_ms) / step_ms, 0);
+    }
+    if (n_heats < 1 && validator.max_tokens < MIN_CHECK_TOKENS) {
+        dt_note("the budget left no time to run the winner; `draftune validate` does that");
+        goto cleanup;
+    }
+    int32_t n_prompts =
+        solution->batch * (int32_t)fmin(fmax(n_heats, 1), DT_MAX(CHECK_PROMPTS / solution->batch, 1));
+    n_prompts = DT_MIN(n_prompts, dt_validator_available(&validator, solution));
+    snprintf(survey->bar->detail, sizeof survey->bar->detail, "batch %d", solution->batch);
+    status = dt_validator_run(&validator, solution, n_prompts, 1, run->points, NULL, n_points, error);
+    if (status == DT_OK) {
+        run->n_points = n_points;
+        status = dt_db_add_points(survey->stored->db, run->id, run->points, n_points, error);
+    } else if (status == DT_ERR_MISSING || status == DT_ERR_MEMORY) {
+        dt_note("the winner was not run: %s", error->message);
+        status = DT_OK;
+    }
+cleanup:
+    dt_plans_free(&plans);
+    return status;
+}
+
+static dt_status calibrate(const dt_options *options, dt_survey *survey, const dt_workload *workload,
+                           dt_error *error)
+{
+    dt_calibration *run = survey->stored->run;
+    const double budget_ms = 1000 * (options->budget > 0 ? options->budget : DEFAULT_BUDGET_SECONDS);
+    const bool checked = !options->no_validate && !options->pair.random_weights;
+    if (options->acceptance || options->pair.random_weights) {
+        DT_TRY(dt_stored_borrow(survey->stored, options->acceptance, error));
+    } else {
+        survey->workload = workload;
+    }
+    run->setup = dt_setup_describe(survey->pair);
+    DT_TRY(dt_db_begin_run(survey->stored->db, run, error));
+    if (run->seconds > 0) {
+        dt_note("resuming run %lld", (long long)run->id);
+    }
+    survey->earlier_seconds = run->seconds;
+    survey->start_ms = dt_clock_ms();
+    survey->budget_ms = budget_ms * (checked ? 1 - check_share : 1);
+    DT_TRY(dt_survey_run(survey, error));
+    if (run->n_traces > 0) {
+        DT_TRY(dt_solver_solve(run, NULL, DT_NOISE_BEST, error));
+    }
+    run->finished = true;
+    DT_TRY(dt_survey_save(survey, error));
+    if (checked && run->n_solutions > 0) {
+        DT_TRY(check_winner(survey, workload, check_share * budget_ms, error));
+        DT_TRY(dt_survey_save(survey, error));
+    }
+    return dt_plan_print(run, false, options->json, error);
+}
+
+static dt_status run(const dt_options *options, dt_error *error)
+{
+    dt_status status;
+    dt_bar bar;
+    dt_stored stored = {0};
+    dt_pair *pair = NULL;
+    dt_workload workload = {0};
+    dt_shape limits;
+    if (!options->pair.target || !options->pair.draft) {
+        return DT_FAIL(error, DT_ERR_USAGE, "calibrate needs --target MODEL and --draft MODEL");
+    }
+    if (options->max_tokens == 1) {
+        return DT_FAIL(error, DT_ERR_USAGE, "--max-tokens 1 leaves no round to trace; use 2 or more");
+    }
+    DT_TRY(read_limits(options, &limits, error));
+    dt_bar_start(&bar);
+    DT_CHECK(dt_pair_open(&options->pair, &bar.progress, &pair, error));
+    if (!options->pair.random_weights) {
+        DT_CHECK(dt_workload_load(pair, NULL, options->prompts, &workload, error));
+    }
+    DT_CHECK(dt_stored_open(options, true, &stored, error));
+    stored.run->limits = limits;
+    DT_CHECK(describe_request(options, pair, &workload, stored.run, error));
+    DT_CHECK(dt_pair_load(pair, &bar.progress, error));
+    status = calibrate(options,
+                       &(dt_survey){.pair = pair, .stored = &stored, .reuse = !options->fresh, .bar = &bar},
+                       &workload, error);
+cleanup:
+    dt_workload_free(&workload);
+    dt_pair_destroy(pair);
+    dt_stored_close(&stored);
+    return status;
+}
+
+const dt_command dt_command_calibrate = {
+    .name = "calibrate",
+    .summary = "Measure a pair on this machine, and find its fastest trees.",
+    .details = "By default it plans for batches 1 to 32, greedy, at the prompts' own context, with replies "
+               "of 64 tokens\n"
+               "to built-in prompts. What is stored for the same setup is reused, so an interrupted run "
+               "resumes, and\n"
+               "running again traces more prompts.\n\n"
+               "Examples:\n"
+               "  draftune calibrate --target HuggingFaceTB/SmolLM2-1.7B-Instruct --draft "
+               "HuggingFaceTB/SmolLM2-135M-Instruct\n"
+               "  draftune calibrate --target BIG --draft SMALL --prompts mine.jsonl --batch 1,8,32 "
+               "--context 256,4096",
+    .options = DT_PAIR_OPTIONS DT_SAMPLING_OPTIONS
+    " random-weights prompts max-tokens max-shape batch context budget "
+    "min-request-speed acceptance fresh no-validate db ",
+    .run = run,
+};

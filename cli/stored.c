@@ -1,0 +1,200 @@
+#include "cli/stored.h"
+
+#include "cli/terminal.h"
+#include "engine/base/size.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+dt_status dt_stored_open(const dt_options *options, bool create, dt_stored *stored, dt_error *error)
+{
+    stored->run = DT_NEW(dt_calibration, 1);
+    if (!stored->run) {
+        return DT_FAIL_MEMORY(error);
+    }
+    DT_TRY(options->db ? dt_path_format(&stored->path, error, "%s", options->db)
+                       : dt_db_default_path(&stored->path, error));
+    return dt_db_open(stored->path.text, create, &stored->db, error);
+}
+
+static void destroy_run(dt_calibration *run)
+{
+    if (run) {
+        dt_calibration_free(run);
+        free(run);
+    }
+}
+
+void dt_stored_close(dt_stored *stored)
+{
+    destroy_run(stored->run);
+    if (stored->db) {
+        dt_db_close(stored->db);
+    }
+    *stored = (dt_stored){0};
+}
+
+dt_status dt_stored_load(dt_stored *stored, const dt_options *options, dt_run_filter filter, dt_error *error)
+{
+    int64_t id = options->run;
+    if (id == 0) {
+        int64_t *ids;
+        int32_t n_ids;
+        DT_TRY(dt_db_list_runs(stored->db, &filter, &ids, &n_ids, error));
+        id = n_ids > 0 ? ids[0] : 0;
+        free(ids);
+    }
+    if (id == 0) {
+        return DT_FAIL(error, DT_ERR_MISSING, "%s has no %s; run `draftune calibrate`%s", stored->path.text,
+                       filter.setup ? "plan for these models on this device, thread count and build"
+                                    : "calibration",
+                       filter.setup ? " with the same options, or give --shape D,K,N" : " first");
+    }
+    return dt_db_load_run(stored->db, id, stored->run, error);
+}
+
+/* The first of the loads' temperatures at which `source` traced nothing, or -1. */
+static int32_t untraced_temperature(const dt_calibration *source, const dt_loads *loads)
+{
+    for (int32_t at = 0; at < loads->n_temperatures; at++) {
+        bool traced = false;
+        for (const dt_trace *trace = source->traces; trace < source->traces + source->n_traces; trace++) {
+            traced = traced || (trace->sampling.temperature == loads->temperatures[at] &&
+                                dt_trace_positions(trace) > 0);
+        }
+        if (!traced) {
+            return at;
+        }
+    }
+    return -1;
+}
+
+static void take_traces(dt_calibration *run, dt_calibration *source)
+{
+    dt_trace *const traces = run->traces;
+    const int32_t n_traces = run->n_traces;
+    run->traces = source->traces;
+    run->n_traces = source->n_traces;
+    source->traces = traces;
+    source->n_traces = n_traces;
+
+    run->borrowed = source->borrowed || source->id != run->id;
+    run->acceptance_run = source->borrowed ? source->acceptance_run : run->borrowed ? source->id : 0;
+    if (source->borrowed) {
+        memcpy(run->acceptance_pair, source->acceptance_pair, sizeof run->acceptance_pair);
+    } else if (run->borrowed) {
+        snprintf(run->acceptance_pair, sizeof run->acceptance_pair, "%.2000s + %.2000s", source->target,
+                 source->draft);
+    }
+}
+
+dt_status dt_stored_borrow(dt_stored *stored, int64_t source, dt_error *error)
+{
+    dt_status status = DT_OK;
+    const dt_loads *loads = &stored->run->loads;
+    int64_t *ids = NULL;
+    int32_t n_ids = 1;
+    dt_calibration *other = DT_NEW(dt_calibration, 1);
+    if (!other) {
+        DT_CHECK(DT_FAIL_MEMORY(error));
+    }
+    if (source == 0) {
+        DT_CHECK(dt_db_list_runs(stored->db, &(dt_run_filter){.own_trace = true}, &ids, &n_ids, error));
+    }
+    for (int32_t at = 0; at < n_ids; at++) {
+        DT_CHECK(dt_db_load_run(stored->db, ids ? ids[at] : source, other, error));
+        int32_t missing = untraced_temperature(other, loads);
+        if (missing < 0) {
+            take_traces(stored->run, other);
+            break;
+        }
+        if (source != 0) {
+            DT_CHECK(DT_FAIL(error, DT_ERR_MISSING,
+                             "run %lld has no acceptance trace at temperature %g; see `draftune runs`",
+                             (long long)source, loads->temperatures[missing]));
+        }
+        dt_calibration_free(other);
+    }
+cleanup:
+    destroy_run(other);
+    free(ids);
+    return status;
+}
+
+dt_status dt_stored_write(const dt_stored *stored, const char *path, const dt_buffer *text, dt_error *error)
+{
+    struct stat out;
+    struct stat db;
+    if (stat(path, &out) == 0 && stat(stored->path.text, &db) == 0 && out.st_dev == db.st_dev &&
+        out.st_ino == db.st_ino) {
+        return DT_FAIL(error, DT_ERR_USAGE, "--out %s is the database; choose another file", path);
+    }
+    DT_TRY(dt_buffer_status(text, error));
+    return dt_file_write(path, text->data, text->n_bytes, error);
+}
+
+dt_status dt_stored_noise(const dt_options *options, dt_noise *noise, dt_error *error)
+{
+    const char *mode = options->draft_noise;
+    *noise = !mode ? DT_NOISE_BEST : strcmp(mode, "shared") == 0 ? DT_NOISE_SHARED : DT_NOISE_NONE;
+    if (*noise == DT_NOISE_NONE && strcmp(mode, "none") != 0) {
+        return DT_FAIL(error, DT_ERR_USAGE, "--draft-noise is '%s'; it takes shared or none", mode);
+    }
+    return DT_OK;
+}
+
+dt_status dt_stored_solve(const dt_options *options, const dt_shape *shape, dt_stored *stored,
+                          dt_error *error)
+{
+    dt_noise noise;
+    DT_TRY(dt_stored_noise(options, &noise, error));
+    DT_TRY(dt_stored_open(options, false, stored, error));
+    DT_TRY(dt_stored_load(stored, options, (dt_run_filter){0}, error));
+    dt_calibration *run = stored->run;
+    DT_TRY(dt_options_loads(options, &run->loads, error));
+    run->min_request_speed =
+        options->min_request_speed > 0 ? options->min_request_speed : run->min_request_speed;
+    if (options->acceptance || (run->setup.random_weights && run->n_traces == 0)) {
+        DT_TRY(dt_stored_borrow(stored, options->acceptance, error));
+    }
+    const bool asked = shape || options->acceptance || options->draft_noise ||
+                       options->min_request_speed > 0 || options->batches.count || options->contexts.count ||
+                       options->temperatures.count;
+    if (asked || (run->n_solutions == 0 && untraced_temperature(run, &run->loads) < 0)) {
+        return dt_solver_solve(run, shape, noise, error);
+    }
+    return DT_OK;
+}
+
+dt_pair_options dt_stored_pair_options(const dt_calibration *run, const dt_options *options)
+{
+    const dt_pair_options *given = &options->pair;
+    return (dt_pair_options){
+        .target = given->target ? given->target : run->target,
+        .draft = given->draft ? given->draft : run->draft,
+        .device = given->device ? given->device : run->setup.target.device,
+        .draft_device = given->draft_device || given->device ? given->draft_device : run->setup.draft.device,
+        .n_threads = given->n_threads ? given->n_threads
+                                      : DT_MAX(run->setup.target.n_threads, run->setup.draft.n_threads),
+    };
+}
+
+dt_status dt_stored_check_setup(const dt_calibration *run, const dt_options *options, const dt_setup *setup,
+                                dt_error *error)
+{
+    if (run->setup.fingerprint == setup->fingerprint) {
+        return DT_OK;
+    }
+    const bool same_models =
+        run->setup.target.model == setup->target.model && run->setup.draft.model == setup->draft.model;
+    if (!same_models || !options->run) {
+        return DT_FAIL(error, DT_ERR_INPUT, "run %lld was measured with %s; run `draftune calibrate` again",
+                       (long long)run->id,
+                       same_models ? "another device, thread count or build" : "other weights");
+    }
+    dt_note("run %lld was measured with another device, thread count or build, so its plan may not be the "
+            "best here",
+            (long long)run->id);
+    return DT_OK;
+}
