@@ -136,8 +136,8 @@ void dt_facts_say_caveats(dt_document *document, const dt_calibration *run)
         dt_document_say(document, " (%s), so every gain is a projection.", run->acceptance_pair);
     } else if (run->finished && n_traced > 0 && n_traced < run->n_prompts) {
         dt_document_say(document,
-                        "The budget ended the trace at %d of %d prompts. Calibrating again with a larger "
-                        "--budget continues from there.",
+                        "Tracing stopped at %d of %d prompts. If the budget cut it short, calibrating again "
+                        "with a larger --budget continues.",
                         n_traced, run->n_prompts);
     }
 }

@@ -89,7 +89,7 @@ static void what_weakens_a_run_is_said(void **state)
     dt_calibration *run = dt_made_up_create((dt_recipe){.max_batch = 4});
     assert_summary_says(run, "Left out: batch 16, 64 (does not fit in memory)");
     run->n_prompts = 64;
-    assert_summary_says(run, "8 of 64 prompts. Calibrating again with a larger --budget continues");
+    assert_summary_says(run, "8 of 64 prompts. If the budget cut it short");
     run->solutions[0].costs_extrapolated = true;
     assert_summary_says(run, "c: costs are extrapolated");
     run->finished = false;
