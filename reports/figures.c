@@ -93,6 +93,8 @@ static bool write_shape_column(const source *from, int32_t column, int32_t total
     const dt_solution *load = from->verdict->best;
     const dt_shape limits = from->trace->limits;
     const size_t n_before = data->n_bytes;
+    const bool measured =
+        dt_costs_cover(&dt_solver_plan(from->solver)->costs, load->batch, load->context, load->batch * total);
     const int32_t max_depth = DT_MIN(DT_MIN(limits.depth, total - 1), DT_MAX(MAX_LEVELS, load->shape.depth));
     for (int32_t depth = 1; depth <= max_depth; depth++) {
         double rate = 0;
@@ -102,7 +104,7 @@ static bool write_shape_column(const source *from, int32_t column, int32_t total
             }
         }
         if (rate > 0) {
-            dt_buffer_printf(data, "%d %d %d %g %d\n", column, depth, total,
+            dt_buffer_printf(data, "%d %d %d%s %g %d\n", column, depth, total, measured ? "" : "*",
                              rate / load->plain_tokens_per_second,
                              depth == load->shape.depth && total == load->shape.total);
         }
@@ -268,13 +270,15 @@ typedef struct {
 
 static const figure FIGURES[] = {
     {"speedup", OF_GROUP, SPEEDUP, write_speeds, "Speed-up by batch size",
-     "Bars are 95% intervals. Shapes are common defaults, shown where the trace covers them."},
+     "Bars are 95% intervals. Shapes are common defaults that the trace covers; their costs may be "
+     "extrapolated."},
     {"speed", OF_GROUP, SPEED, write_speeds, "Speed by batch size", "The same, summed over the batch."},
     {"shapes", OF_LOAD, SHAPES, write_shapes, "Speed-up by shape",
-     "Each cell has its best top-k. The plan's shape, unless that is off, is outlined: the smallest of those "
-     "that tie."},
+     "Each cell has its best top-k; * marks extrapolated costs. The plan's shape is outlined, unless it is "
+     "off."},
     {"rounds", OF_GROUP, ROUNDS, write_rounds, "Where a round's time goes",
-     "A shape gains when its diamond is above its bar."},
+     "A shape gains when its diamond is above its bar. If the best load's plan is off, the smallest tree "
+     "stands in."},
     {"verify", OF_CELLS, VERIFY, write_verify, "The cost of verifying",
      "Medians, with the range of the repeats. Where the curve is flat, a larger tree is nearly free."},
     {"ranks", OF_TRACE, RANKS, write_ranks, "Acceptance by depth and rank",
