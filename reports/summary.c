@@ -62,6 +62,8 @@ void dt_summary_validation_text(const dt_validation *validation, dt_buffer *text
     } else {
         dt_document_say(&document, "No fixed shape measured beat the plan's.");
     }
-    dt_document_say(&document, "These measurements took %.1f s; calibration took %.1f s.",
-                    validation->sweep_seconds, validation->calibration_seconds);
+    if (validation->sweep_seconds > 0) {
+        dt_document_say(&document, "The sweep of the grid took %.1f s; calibration took %.1f s.",
+                        validation->sweep_seconds, validation->calibration_seconds);
+    }
 }
