@@ -55,8 +55,10 @@ class Draftune:
     def generate(self, **options: object) -> list[dict[str, Any]]:
         return list(self.run("generate", **options)["results"])
 
-    def calibrate(self, **options: object) -> None:
-        self.run("calibrate", temperature=",".join(map(str, TEMPERATURES)), no_validate=True, **options)
+    def calibrate(self, **options: object) -> int:
+        """Returns how many prompts the budget let it trace."""
+        temperatures = ",".join(map(str, TEMPERATURES))
+        return int(self.run("calibrate", temperature=temperatures, no_validate=True, **options)["prompts"])
 
     def replayed_rounds(self, shape: str, temperature: float, draft_noise: str | None) -> int:
         stored = Draftune(self.binary).using(db=self.defaults["db"])
@@ -106,8 +108,7 @@ def check(arguments: argparse.Namespace, folder: Path) -> bool:
         seed=SEED,
         db=folder / "pair.db",
     )
-    n_traced = arguments.n_traced
-    draftune.calibrate(prompts=first_prompts(n_traced), batch=1, budget=arguments.budget)
+    n_traced = draftune.calibrate(prompts=first_prompts(arguments.n_traced), batch=1, budget=arguments.budget)
     plain = {
         temperature: outputs(
             draftune.generate(prompts=first_prompts(len(lines)), shape="off", temperature=temperature)
@@ -133,6 +134,7 @@ def check(arguments: argparse.Namespace, folder: Path) -> bool:
         n_tokens = sum(len(result["tokens"]) for result in results)
         print(row.format(*case, n_tokens, "yes" if identical else "NO", rounds, replayed), flush=True)
     print(f"Of {len(chosen)} runs, {n_identical} gave identical tokens and {n_exact} the replayed rounds.")
+    print(f"Rounds are those of the first {n_traced} of the prompts.")
     return n_identical == n_exact == len(chosen)
 
 
@@ -145,7 +147,7 @@ def main() -> int:
     parser.add_argument("--n-prompts", type=int, default=9, help="the most prompts in a run (%(default)s)")
     parser.add_argument("--n-traced", type=int, default=2, help="prompts whose rounds count (%(default)s)")
     parser.add_argument("--max-tokens", type=int, default=16, help="for each prompt (%(default)s)")
-    parser.add_argument("--budget", type=int, help="seconds to calibrate; it must trace every prompt")
+    parser.add_argument("--budget", type=int, help="the most seconds to calibrate")
     parser.add_argument("--device", help="cpu or cuda:N (the best present)")
     parser.add_argument("--full", action="store_true", help="every setting and prompt with every shape")
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ import random
 import pytest
 from real_pair import NOISES, SHAPES, count_rounds
 from tiny_models import write_draft
-from tiny_pair import write_pair
+from tiny_pair import PROMPTS, write_pair
 
 
 def random_shapes(count):
@@ -21,7 +21,8 @@ def calibrated(request, build, device, tmp_path_factory):
     folder = tmp_path_factory.mktemp("replay")
     pair = write_pair(build, device, folder, dtype="bfloat16")
     pair = pair.using(draft=write_draft(folder / "noisy", folder / "target", noise=request.param))
-    pair.calibrate(batch="1,4", budget=6)
+    # Calibration ends when its work does, so a generous budget costs nothing and suits slow machines.
+    assert pair.calibrate(batch="1,4", budget=600) == len(PROMPTS)
     return pair
 
 
