@@ -16,6 +16,7 @@ enum {
     FIRST_BUILTIN_PROMPTS = 32, /* the rest are traced only to settle doubt */
     SPARE_BUILTIN_PROMPTS = 16, /* never traced, and so left for validation */
     GROUP_SLOTS = 32,
+    MIN_GROUP = 4,          /* in smaller groups the target waits for memory */
     GROUP_MS = 30000,       /* about the most work that an interruption loses */
     TYPICAL_EXPANSIONS = 32 /* per position; only sizes the first group */
 };
@@ -227,7 +228,7 @@ static dt_status trace_until(const dt_survey *survey, trace_set *set, int32_t n_
     const double deadline_ms = dt_clock_ms() + allowance_ms;
     while (count_traced(set) < n_wanted) {
         double n_affordable =
-            fmin((deadline_ms - dt_clock_ms()) / set->prompt_ms, fmax(GROUP_MS / set->prompt_ms, 1));
+            fmin((deadline_ms - dt_clock_ms()) / set->prompt_ms, fmax(GROUP_MS / set->prompt_ms, MIN_GROUP));
         if (n_affordable < 1 && dt_trace_positions(&set->traces[set->n_traces - 1]) > 0) {
             break;
         }

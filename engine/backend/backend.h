@@ -13,7 +13,6 @@
 
 #include "engine/base/dtype.h"
 #include "engine/base/error.h"
-#include "engine/formats/config.h"
 
 #include <stdbool.h>
 
@@ -21,6 +20,7 @@ enum {
     DT_PAGE_SLOTS = 16,     /* tokens per cache page */
     DT_MAX_TAIL = 32,       /* speculative keys that a row can see, its own included */
     DT_MAX_TOP_K = 32,      /* candidates per row */
+    DT_MAX_HEAD_DIM = 256,  /* head sizes are multiples of 16 up to this */
     DT_MAX_PASS_ROWS = 4096 /* rows in one call of an operator */
 };
 

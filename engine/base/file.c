@@ -75,7 +75,7 @@ dt_status dt_file_read_text(const char *path, size_t max_bytes, dt_buffer *text,
     return status;
 }
 
-dt_status dt_file_read_json(const char *path, size_t max_bytes, json_t **object, dt_error *error)
+static dt_status read_json(const char *path, size_t max_bytes, size_t flags, json_t **object, dt_error *error)
 {
     dt_status status;
     dt_buffer text = {0};
@@ -83,7 +83,7 @@ dt_status dt_file_read_json(const char *path, size_t max_bytes, json_t **object,
     *object = NULL;
     DT_CHECK(dt_file_read_text(path, max_bytes, &text, error));
 
-    *object = json_loadb(dt_buffer_text(&text), text.n_bytes, JSON_ALLOW_NUL, &parse_error);
+    *object = json_loadb(dt_buffer_text(&text), text.n_bytes, JSON_ALLOW_NUL | flags, &parse_error);
     if (!*object) {
         status = DT_FAIL(error, DT_ERR_INPUT, "%s, line %d: %s; it must be whole, valid JSON in UTF-8", path,
                          parse_error.line, parse_error.text);
@@ -95,6 +95,16 @@ dt_status dt_file_read_json(const char *path, size_t max_bytes, json_t **object,
 cleanup:
     dt_buffer_free(&text);
     return status;
+}
+
+dt_status dt_file_read_json(const char *path, size_t max_bytes, json_t **object, dt_error *error)
+{
+    return read_json(path, max_bytes, 0, object, error);
+}
+
+dt_status dt_file_read_json_reals(const char *path, size_t max_bytes, json_t **object, dt_error *error)
+{
+    return read_json(path, max_bytes, JSON_DECODE_INT_AS_REAL, object, error);
 }
 
 static bool write_all(const char *path, const char *mode, const void *bytes, size_t n_bytes)

@@ -27,6 +27,9 @@ dt_status dt_file_read_text(const char *path, size_t max_bytes, dt_buffer *text,
 /* The same, parsed as one JSON object. Strings may hold NULs. The caller owns the reference. */
 dt_status dt_file_read_json(const char *path, size_t max_bytes, json_t **object, dt_error *error);
 
+/* The same with every number as a real, for files whose integers may not fit 64 bits. */
+dt_status dt_file_read_json_reals(const char *path, size_t max_bytes, json_t **object, dt_error *error);
+
 /* Replaces a regular file all at once, so a reader or a crash never sees half of it; a link, pipe or device
  * is written through. Creates its folders. */
 dt_status dt_file_write(const char *path, const void *bytes, size_t n_bytes, dt_error *error);

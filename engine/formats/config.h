@@ -2,12 +2,11 @@
 #ifndef DT_CONFIG_H
 #define DT_CONFIG_H
 
-#include "engine/base/dtype.h"
-#include "engine/base/error.h"
+#include "engine/backend/backend.h"
 
 #include <stdbool.h>
 
-enum { DT_MAX_LAYERS = 256, DT_MAX_HEAD_DIM = 256, DT_MAX_END_TOKENS = 16 };
+enum { DT_MAX_LAYERS = 256, DT_MAX_END_TOKENS = 16 };
 
 typedef enum { DT_ROPE_DEFAULT, DT_ROPE_LINEAR, DT_ROPE_DYNAMIC, DT_ROPE_LLAMA3, DT_ROPE_YARN } dt_rope_type;
 

@@ -20,7 +20,7 @@ static dt_status read_optional(const char *folder, const char *name, dt_path *pa
 {
     DT_TRY(dt_path_format(path, error, "%s/%s", folder, name));
     if (dt_file_exists(path->text)) {
-        DT_TRY(dt_file_read_json(path->text, MAX_CONFIG_BYTES, object, error));
+        DT_TRY(dt_file_read_json_reals(path->text, MAX_CONFIG_BYTES, object, error));
     }
     return DT_OK;
 }
