@@ -29,8 +29,7 @@ static dt_status read_limits(const dt_options *options, dt_shape *limits, dt_err
     if (options->max_shape) {
         DT_TRY(dt_shape_parse(options->max_shape, limits, error));
     }
-    if (limits->depth == 0 ||
-        dt_shape_compare(dt_shape_cover(*limits, largest_limits), largest_limits) != 0) {
+    if (limits->depth == 0 || !dt_shape_within(*limits, largest_limits)) {
         return DT_FAIL(error, DT_ERR_USAGE, "--max-shape is %s; it runs from 1,1,2 to %s", options->max_shape,
                        dt_shape_format(largest_limits).text);
     }
@@ -108,7 +107,7 @@ static dt_status check_winner(const dt_survey *survey, const dt_workload *worklo
         solution->batch * (int32_t)fmin(fmax(n_heats, 1), DT_MAX(CHECK_PROMPTS / solution->batch, 1));
     n_prompts = DT_MIN(n_prompts, dt_validator_available(&validator, solution));
     snprintf(survey->bar->detail, sizeof survey->bar->detail, "batch %d", solution->batch);
-    status = dt_validator_run(&validator, solution, n_prompts, 1, run->points, NULL, n_points, error);
+    status = dt_validator_run(&validator, solution, n_prompts, 1, run->points, n_points, error);
     if (status == DT_OK) {
         run->n_points = n_points;
         status = dt_db_add_points(survey->stored->db, run->id, run->points, n_points, error);

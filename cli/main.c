@@ -23,19 +23,6 @@ static dt_status print_overview(dt_error *error)
     return dt_print_text(&text, error);
 }
 
-static dt_status run_command(const dt_command *command, int n_arguments, char *const *arguments,
-                             dt_error *error)
-{
-    dt_options options;
-    DT_TRY(dt_options_parse(command, n_arguments, arguments, &options, error));
-    if (!options.help) {
-        return command->run(&options, error);
-    }
-    dt_buffer text = {0};
-    dt_options_help(command, &text);
-    return dt_print_text(&text, error);
-}
-
 static dt_status dispatch(int n_arguments, char *const *arguments, dt_error *error)
 {
     if (n_arguments < 2) {
@@ -52,7 +39,7 @@ static dt_status dispatch(int n_arguments, char *const *arguments, dt_error *err
     }
     for (size_t at = 0; at < DT_COUNT(commands); at++) {
         if (strcmp(name, commands[at]->name) == 0) {
-            return run_command(commands[at], n_arguments - 2, arguments + 2, error);
+            return dt_command_run(commands[at], n_arguments - 2, arguments + 2, error);
         }
     }
     return DT_FAIL(error, DT_ERR_USAGE, "'%s' is not a command; see `draftune --help`", name);

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "cli/terminal.h"
 #include "engine/base/size.h"
 #include "profiler/rig.h"
 #include "profiler/statistics.h"
@@ -218,8 +219,8 @@ static const option *find_option(const dt_command *command, const char *word)
     return NULL;
 }
 
-dt_status dt_options_parse(const dt_command *command, int n_arguments, char *const *arguments,
-                           dt_options *options, dt_error *error)
+static dt_status parse(const dt_command *command, int n_arguments, char *const *arguments,
+                       dt_options *options, dt_error *error)
 {
     *options = (dt_options){0};
     for (int at = 0; at < n_arguments; at++) {
@@ -242,7 +243,7 @@ dt_status dt_options_parse(const dt_command *command, int n_arguments, char *con
     return DT_OK;
 }
 
-void dt_options_help(const dt_command *command, dt_buffer *text)
+static void write_help(const dt_command *command, dt_buffer *text)
 {
     dt_buffer_printf(text, "Usage: draftune %s %s%s[options]\n\n%s\n%s\n\nOptions:\n", command->name,
                      command->arguments ? command->arguments : "", command->arguments ? " " : "",
@@ -254,6 +255,18 @@ void dt_options_help(const dt_command *command, dt_buffer *text)
             dt_buffer_printf(text, "  %-25s %s\n", usage, entry->help);
         }
     }
+}
+
+dt_status dt_command_run(const dt_command *command, int n_arguments, char *const *arguments, dt_error *error)
+{
+    dt_options options;
+    DT_TRY(parse(command, n_arguments, arguments, &options, error));
+    if (!options.help) {
+        return command->run(&options, error);
+    }
+    dt_buffer text = {0};
+    write_help(command, &text);
+    return dt_print_text(&text, error);
 }
 
 dt_status dt_options_require_one_load(const dt_options *options, dt_error *error)

@@ -47,10 +47,8 @@ typedef struct {
 #define DT_PAIR_OPTIONS " target draft device draft-device threads "
 #define DT_SAMPLING_OPTIONS " temperature top-k top-p seed "
 
-/* `arguments` are those after the command's name. They must outlive the options. */
-dt_status dt_options_parse(const dt_command *command, int n_arguments, char *const *arguments,
-                           dt_options *options, dt_error *error);
-void dt_options_help(const dt_command *command, dt_buffer *text);
+/* Parses the arguments after the command's name, and runs it or prints its help. */
+dt_status dt_command_run(const dt_command *command, int n_arguments, char *const *arguments, dt_error *error);
 
 /* DT_ERR_USAGE when --batch, --context or --temperature was given more than one value. */
 dt_status dt_options_require_one_load(const dt_options *options, dt_error *error);

@@ -1,7 +1,6 @@
 #include "cli/commands.h"
-#include "cli/stored.h"
+#include "cli/ground.h"
 #include "cli/terminal.h"
-#include "cli/validation.h"
 #include "engine/base/clock.h"
 #include "engine/base/size.h"
 #include "profiler/statistics.h"
@@ -9,13 +8,13 @@
 
 #include <stdio.h>
 
-enum { DEFAULT_PROMPTS = 8, DEFAULT_REPEATS = 2, N_FINALISTS = 3, MAX_POINTS = 64 };
+enum { DEFAULT_REPEATS = 2, N_FINALISTS = 3, MAX_POINTS = 64 };
 
 typedef struct {
     const dt_options *options;
     dt_shape extra; /* from --shape, or off */
     dt_bar bar;
-    dt_validator validator;
+    dt_ground ground;
     dt_point *points; /* MAX_POINTS for each solution */
     dt_validation result;
 } session;
@@ -29,8 +28,7 @@ typedef struct {
 
 static void enter(field *entries, dt_shape shape)
 {
-    bool wanted =
-        shape.depth > 0 && dt_shape_compare(dt_shape_cover(shape, entries->limits), entries->limits) == 0;
+    bool wanted = shape.depth > 0;
     for (int32_t at = 0; at < entries->n_points; at++) {
         wanted = wanted && dt_shape_compare(entries->points[at].shape, shape) != 0;
     }
@@ -39,15 +37,22 @@ static void enter(field *entries, dt_shape shape)
     }
 }
 
+static void enter_if_covered(field *entries, dt_shape shape)
+{
+    if (dt_shape_within(shape, entries->limits)) {
+        enter(entries, shape);
+    }
+}
+
 /* The axes of SGLang's bench_speculative.py, with its filter, and its rule that a chain's total is depth + 1.
  */
 static void enter_grid(field *entries)
 {
     for (int32_t depth = 1; depth <= 7; depth += 2) {
-        enter(entries, (dt_shape){depth, 1, depth + 1});
+        enter_if_covered(entries, (dt_shape){depth, 1, depth + 1});
         for (int32_t top_k = 2; top_k <= 8; top_k *= 2) {
             for (int32_t total = 2; total <= DT_MIN(32, depth * top_k + 1); total *= 2) {
-                enter(entries, (dt_shape){depth, top_k, total});
+                enter_if_covered(entries, (dt_shape){depth, top_k, total});
             }
         }
     }
@@ -67,7 +72,7 @@ static dt_status sweep_grid(session *self, const dt_solution *solution, int32_t 
     const int32_t n_rivals = (int32_t)(entries->points + entries->n_points - rivals);
     const double start_ms = dt_clock_ms();
     if (n_rivals > 0) {
-        DT_TRY(dt_validator_run(&self->validator, solution, n_prompts, 1, rivals, NULL, n_rivals, error));
+        DT_TRY(dt_validator_run(&self->ground.validator, solution, n_prompts, 1, rivals, n_rivals, error));
     }
     self->result.sweep_seconds += (dt_clock_ms() - start_ms) / 1000;
     qsort(rivals, (size_t)n_rivals, sizeof *rivals, faster_first);
@@ -78,17 +83,9 @@ static dt_status sweep_grid(session *self, const dt_solution *solution, int32_t 
 static dt_status validate_load(session *self, const dt_solution *solution, dt_error *error)
 {
     const dt_options *options = self->options;
-    const dt_plan *plan = dt_solver_plan(dt_validator_solver(&self->validator, solution));
-    const int32_t n_available = dt_validator_available(&self->validator, solution);
-    const int32_t n_prompts =
-        DT_MIN(options->count ? options->count : DT_MAX(DEFAULT_PROMPTS, solution->batch), n_available);
-    if (n_prompts == 0) {
-        return DT_FAIL(
-            error, DT_ERR_INPUT, "%s",
-            options->seen
-                ? "the run traced none of these prompts; leave out --seen or --prompts"
-                : "the run traced all of these prompts; give others with --prompts FILE, or use --seen");
-    }
+    const dt_plan *plan = dt_solver_plan(dt_validator_solver(&self->ground.validator, solution));
+    int32_t n_prompts;
+    DT_TRY(dt_ground_count(&self->ground, options, solution, &n_prompts, error));
     snprintf(self->bar.detail, sizeof self->bar.detail, "batch %d, temperature %g", solution->batch,
              solution->temperature);
     dt_cell cell;
@@ -97,20 +94,19 @@ static dt_status validate_load(session *self, const dt_solution *solution, dt_er
     entries.limits.total = DT_MIN(entries.limits.total, cell.max_total);
     entries.n_points = dt_validator_own_points(solution, entries.points);
     if (options->shape) {
-        /* A shape that was asked for is refused by name if it is past the limits. */
-        enter(&(field){entries.points, entries.n_points, self->extra}, self->extra);
-        entries.n_points += entries.points[entries.n_points].role == DT_ROLE_RIVAL;
+        /* If it is past the limits, its prediction says so. */
+        enter(&entries, self->extra);
     } else if (!options->grid) {
-        enter(&entries, (dt_shape){3, 1, 4});
-        enter(&entries, (dt_shape){5, 4, 8});
+        enter_if_covered(&entries, (dt_shape){3, 1, 4});
+        enter_if_covered(&entries, (dt_shape){5, 4, 8});
     }
     int32_t n_final = entries.n_points;
     if (options->grid) {
         DT_TRY(sweep_grid(self, solution, n_prompts, &entries, &n_final, error));
     }
-    DT_TRY(dt_validator_run(&self->validator, solution, n_prompts,
-                            options->repeats ? options->repeats : DEFAULT_REPEATS, entries.points, NULL,
-                            n_final, error));
+    DT_TRY(dt_validator_run(&self->ground.validator, solution, n_prompts,
+                            options->repeats ? options->repeats : DEFAULT_REPEATS, entries.points, n_final,
+                            error));
 
     /* Only among the finalists: the best of many single runs is partly the luckiest. */
     double best = 0;
@@ -122,21 +118,6 @@ static dt_status validate_load(session *self, const dt_solution *solution, dt_er
     self->result.regret = fmax(self->result.regret, 1 - planned / best);
     self->result.n_points += entries.n_points;
     return DT_OK;
-}
-
-static bool is_wanted(const dt_options *options, const dt_calibration *run, const dt_solution *solution)
-{
-    bool batch = options->batches.count == 0;
-    bool temperature = options->temperatures.count == 0;
-    for (int32_t at = 0; at < options->batches.count; at++) {
-        batch = batch || options->batches.values[at] == solution->batch;
-    }
-    for (int32_t at = 0; at < options->temperatures.count; at++) {
-        temperature = temperature || options->temperatures.values[at] == solution->temperature;
-    }
-    return batch && temperature &&
-           solution->context ==
-               (options->contexts.count ? options->contexts.values[0] : run->loads.contexts[0]);
 }
 
 static dt_status print(session *self, dt_error *error)
@@ -164,25 +145,9 @@ static dt_status print(session *self, dt_error *error)
     return dt_print_text(&text, error);
 }
 
-static dt_status check_run(const dt_options *options, const dt_calibration *run, dt_error *error)
+static dt_status validate_all(session *self, dt_error *error)
 {
-    if (run->setup.random_weights) {
-        return DT_FAIL(error, DT_ERR_INPUT,
-                       "run %lld has random weights, which decode no text; validate a run with real ones",
-                       (long long)run->id);
-    }
-    for (int32_t at = 0; at < run->n_solutions; at++) {
-        if (is_wanted(options, run, &run->solutions[at])) {
-            return DT_OK;
-        }
-    }
-    return DT_FAIL(error, DT_ERR_MISSING,
-                   "run %lld has no plan for that batch size, context and temperature; calibrate it first",
-                   (long long)run->id);
-}
-
-static dt_status validate_all(session *self, dt_stored *stored, bool same_setup, dt_error *error)
-{
+    const dt_stored *stored = &self->ground.stored;
     const dt_calibration *run = stored->run;
     self->points = DT_NEW(dt_point, (int64_t)run->n_solutions * MAX_POINTS);
     if (!self->points) {
@@ -193,11 +158,11 @@ static dt_status validate_all(session *self, dt_stored *stored, bool same_setup,
     for (const dt_solution *solution = run->solutions; solution < run->solutions + run->n_solutions;
          solution++) {
         const int32_t first = self->result.n_points;
-        if (is_wanted(self->options, run, solution)) {
+        if (dt_ground_wants(self->options, run, solution)) {
             DT_TRY(validate_load(self, solution, error));
-            DT_TRY(same_setup ? dt_db_add_points(stored->db, run->id, self->points + first,
-                                                 self->result.n_points - first, error)
-                              : DT_OK);
+            DT_TRY(self->ground.same_setup ? dt_db_add_points(stored->db, run->id, self->points + first,
+                                                              self->result.n_points - first, error)
+                                           : DT_OK);
         }
     }
     return print(self, error);
@@ -207,42 +172,15 @@ static dt_status run(const dt_options *options, dt_error *error)
 {
     dt_status status;
     session self = {.options = options, .extra = DT_SHAPE_OFF};
-    dt_stored stored = {0};
-    dt_pair *pair = NULL;
-    dt_workload workload = {0};
-    dt_plans plans = {0};
     if (options->shape) {
         DT_TRY(dt_shape_parse(options->shape, &self.extra, error));
     }
     dt_bar_start(&self.bar);
-    DT_CHECK(dt_stored_open(options, false, &stored, error));
-    DT_CHECK(dt_stored_load(&stored, options, (dt_run_filter){.with_solution = true}, error));
-    const dt_calibration *calibration = stored.run;
-    const dt_pair_options models = dt_stored_pair_options(calibration, options);
-    const char *prompts = options->prompts          ? options->prompts
-                          : calibration->prompts[0] ? calibration->prompts
-                                                    : NULL;
-    DT_CHECK(check_run(options, calibration, error));
-    DT_CHECK(dt_pair_open(&models, &self.bar.progress, &pair, error));
-    DT_CHECK(dt_workload_load(pair, NULL, prompts, &workload, error));
-    DT_CHECK(dt_pair_load(pair, &self.bar.progress, error));
-    const dt_setup setup = dt_setup_describe(pair);
-    DT_CHECK(dt_stored_check_setup(calibration, options, &setup, error));
-    DT_CHECK(dt_plans_create(calibration, &plans, error));
-    self.validator = (dt_validator){pair,
-                                    calibration,
-                                    &plans,
-                                    &workload,
-                                    options->seen,
-                                    options->max_tokens ? options->max_tokens : calibration->max_tokens,
-                                    &self.bar.progress};
-    status = validate_all(&self, &stored, setup.fingerprint == calibration->setup.fingerprint, error);
+    DT_CHECK(dt_ground_open(options, &self.bar.progress, &self.ground, error));
+    status = validate_all(&self, error);
 cleanup:
+    dt_ground_close(&self.ground);
     free(self.points);
-    dt_plans_free(&plans);
-    dt_workload_free(&workload);
-    dt_pair_destroy(pair);
-    dt_stored_close(&stored);
     return status;
 }
 

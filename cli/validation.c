@@ -50,13 +50,11 @@ int32_t dt_validator_own_points(const dt_solution *solution, dt_point points[3])
 }
 
 static dt_status predict(const dt_validator *validator, const dt_solution *solution,
-                         const dt_question *question, dt_policy *other, dt_point *point, dt_error *error)
+                         const dt_question *question, dt_point *point, dt_error *error)
 {
     dt_solver *solver = dt_validator_solver(validator, solution);
     dt_solution predicted;
-    if (other) {
-        DT_TRY(dt_solver_replay(solver, question, other, &predicted.fixed, error));
-    } else if (point->role == DT_ROLE_AUTO) {
+    if (point->role == DT_ROLE_AUTO) {
         const dt_plan_entry entry = dt_plans_entry(solution);
         DT_TRY(dt_solver_replay_entry(solver, question, &entry, &predicted.fixed, error));
     } else {
@@ -73,9 +71,8 @@ static dt_status predict(const dt_validator *validator, const dt_solution *solut
     return DT_OK;
 }
 
-/* Returns the context halfway through a mean request. */
-static int32_t make_requests(const dt_validator *validator, const dt_solution *solution, dt_request *requests,
-                             int32_t n_requests)
+int32_t dt_validator_requests(const dt_validator *validator, const dt_solution *solution,
+                              dt_request *requests, int32_t n_requests)
 {
     const int32_t first_turn = validator->seen ? 0 : count_traced(validator, solution);
     const dt_sampling sampling = dt_calibration_sampling(validator->run, solution->temperature);
@@ -101,8 +98,7 @@ static void add_repeat(entrant *runner, dt_tally tally, dt_point *point)
 }
 
 dt_status dt_validator_run(const dt_validator *validator, const dt_solution *solution, int32_t n_prompts,
-                           int32_t n_repeats, dt_point *points, dt_policy *const *others, int32_t n_points,
-                           dt_error *error)
+                           int32_t n_repeats, dt_point *points, int32_t n_points, dt_error *error)
 {
     dt_status status;
     dt_policy *dynamic = NULL;
@@ -115,7 +111,7 @@ dt_status dt_validator_run(const dt_validator *validator, const dt_solution *sol
         DT_CHECK(DT_FAIL_MEMORY(error));
     }
     const dt_question question = {.batch = solution->batch,
-                                  .context = make_requests(validator, solution, requests, n_prompts),
+                                  .context = dt_validator_requests(validator, solution, requests, n_prompts),
                                   .n_new_prompts = validator->seen ? -1 : n_prompts};
     dt_decoder_limits limits = {
         solution->batch, dt_workload_max_text(validator->workload, validator->pair, validator->max_tokens),
@@ -125,12 +121,11 @@ dt_status dt_validator_run(const dt_validator *validator, const dt_solution *sol
     DT_CHECK(dt_dynamic_create(validator->plans->plans, validator->plans->n_plans, solution->batch, &dynamic,
                                error));
     for (int32_t at = 0; at < n_points; at++) {
-        dt_policy *other = others ? others[at] : NULL;
-        DT_CHECK(predict(validator, solution, &question, other, &points[at], error));
+        DT_CHECK(predict(validator, solution, &question, &points[at], error));
         points[at].n_prompts = n_prompts;
         points[at].n_repeats = 0;
         entrants[at].fixed = dt_policy_fixed(points[at].shape, solution->shared_noise);
-        policies[at] = other ? other : points[at].role == DT_ROLE_AUTO ? dynamic : &entrants[at].fixed;
+        policies[at] = points[at].role == DT_ROLE_AUTO ? dynamic : &entrants[at].fixed;
         limits.shape = dt_shape_cover(limits.shape, policies[at]->limits);
     }
 

@@ -18,11 +18,14 @@ typedef struct {
 /* How many of the workload's prompts are of the kind wanted, at this solution's temperature. */
 int32_t dt_validator_available(const dt_validator *validator, const dt_solution *solution);
 
+/* Makes requests of the first available prompts, and returns the context halfway through a mean one. */
+int32_t dt_validator_requests(const dt_validator *validator, const dt_solution *solution,
+                              dt_request *requests, int32_t n_requests);
+
 /* Given each point's role and shape, fills in the rest by running n_prompts ≥ 1 of the available prompts at
- * the solution's load. `others`, or NULL, gives a point a policy of the caller's in place of its shape. */
+ * the solution's load. */
 dt_status dt_validator_run(const dt_validator *validator, const dt_solution *solution, int32_t n_prompts,
-                           int32_t n_repeats, dt_point *points, dt_policy *const *others, int32_t n_points,
-                           dt_error *error);
+                           int32_t n_repeats, dt_point *points, int32_t n_points, dt_error *error);
 
 /* Writes the points for plain decoding, the plan's fixed shape unless that is off, and `auto`. Returns how
  * many. */

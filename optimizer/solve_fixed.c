@@ -189,7 +189,7 @@ dt_status dt_solver_predict(dt_solver *solver, const dt_question *question, dt_s
                             dt_solution *solution, dt_error *error)
 {
     const dt_shape needed = dt_shape_cover(shape, solver->plan.limits);
-    if (dt_shape_compare(needed, solver->plan.limits) != 0) {
+    if (!dt_shape_within(shape, solver->plan.limits)) {
         return DT_FAIL(error, DT_ERR_INPUT,
                        "shape %s is past the trace's limits, %s; calibrate with --max-shape %s",
                        dt_shape_format(shape).text, dt_shape_format(solver->plan.limits).text,

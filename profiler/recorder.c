@@ -202,9 +202,9 @@ static dt_status record_position(recorder *self, dt_error *error)
             continue;
         }
         if (self->position == 0) {
-            DT_TRY(draft->ops->prefill(draft, slot, in->text, in->n_text, error));
+            DT_TRY(dt_draft_prefill(draft, slot, in->text, in->n_text, error));
         } else {
-            draft->ops->accept(draft, slot, NULL, 0);
+            dt_draft_accept(draft, slot, NULL, 0);
         }
         in->nodes[0] = (node_record){in->text[in->n_text++], UNWANTED, true};
         for (int32_t k = 0; k < limits.top_k; k++) {
@@ -243,7 +243,7 @@ dt_status dt_recorder_run(dt_draft *draft, const dt_request *requests, const int
         dt_progress_report(progress, "tracing", (self.position + 1.0) / n_positions);
     }
     for (int32_t slot = 0; slot < n_requests; slot++) {
-        draft->ops->seek(draft, slot, 0);
+        dt_draft_seek(draft, slot, 0);
         DT_CHECK(dt_trace_add(trace, &self.lanes[slot].prompt, error));
     }
 cleanup:

@@ -47,10 +47,7 @@ static dt_status propose(dt_draft *base, const dt_query *queries, int32_t n_quer
 
 static void accept(dt_draft *base, int32_t slot, const int32_t *nodes, int32_t n_nodes)
 {
-    dt_draft *real = ((scripted_draft *)base)->real;
-    if (real) {
-        real->ops->accept(real, slot, nodes, n_nodes);
-    }
+    dt_draft_accept(((scripted_draft *)base)->real, slot, nodes, n_nodes);
 }
 
 static const dt_draft_ops scripted_ops = {.propose = propose, .accept = accept};
@@ -167,13 +164,10 @@ void dt_rig_range(const dt_rig *rig, dt_phase phase, int32_t *min_rows, int32_t 
 /* Puts a job back at the rig's context, with the draft n_behind tokens short of the root. */
 static void rewind_job(dt_rig *rig, dt_job *job, int32_t n_behind)
 {
-    dt_draft *draft = rig->decoder->draft;
     job->n_text = rig->context + 1;
     job->n_drafted = rig->context - n_behind;
     dt_runner_seek(rig->decoder->target, job->slot, rig->context);
-    if (draft) {
-        draft->ops->seek(draft, job->slot, job->n_drafted);
-    }
+    dt_draft_seek(rig->decoder->draft, job->slot, job->n_drafted);
 }
 
 /* Makes the target agree with the last-ranked node at this depth, or as deep as the tree goes. */

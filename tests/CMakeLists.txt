@@ -30,3 +30,5 @@ dt_tests(profiler dt_profiler)
 dt_tests(optimizer dt_optimizer)
 dt_tests(db dt_db)
 dt_tests(reports dt_reports)
+
+add_subdirectory(bench)

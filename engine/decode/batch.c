@@ -69,9 +69,7 @@ void dt_batch_remove(dt_batch *batch, dt_job *job)
         batch->jobs[at] = batch->jobs[at + 1];
     }
     batch->jobs[at] = job;
-    if (batch->draft && batch->draft->ops->seek) {
-        batch->draft->ops->seek(batch->draft, job->slot, 0);
-    }
+    dt_draft_seek(batch->draft, job->slot, 0);
 }
 
 void dt_job_reset_tree(dt_job *job, int32_t max_ranked, const dt_confidence *confidence, float trust)
@@ -91,9 +89,9 @@ int32_t dt_batch_context(const dt_batch *batch)
 /* The draft reads a prompt only when it is first wanted, so a request that never drafts pays nothing. */
 static dt_status catch_up(dt_batch *batch, dt_job *job, dt_error *error)
 {
-    if (job->n_drafted == 0 && batch->draft->ops->prefill) {
+    if (job->n_drafted == 0) {
         double start_ms = dt_clock_ms();
-        DT_TRY(batch->draft->ops->prefill(batch->draft, job->slot, job->text, job->n_prompt, error));
+        DT_TRY(dt_draft_prefill(batch->draft, job->slot, job->text, job->n_prompt, error));
         batch->round.prompt_ms += dt_clock_ms() - start_ms;
     }
     batch->round.n_prompt_rows += job->n_drafted == 0 ? job->n_prompt : 0;
@@ -180,8 +178,8 @@ void dt_batch_accept(dt_batch *batch, dt_policy *policy)
             kept[n_kept] = tree->ranked[job->path[n_kept + 1]];
         }
         job->n_drafted += n_kept;
-        if (tree->nodes[0].expanded && batch->draft->ops->accept) {
-            batch->draft->ops->accept(batch->draft, job->slot, kept, n_kept);
+        if (tree->nodes[0].expanded) {
+            dt_draft_accept(batch->draft, job->slot, kept, n_kept);
         }
     }
     if (policy->observe) {

@@ -42,4 +42,24 @@ struct dt_draft {
     const dt_draft_ops *ops;
 };
 
+static inline dt_status dt_draft_prefill(dt_draft *draft, int32_t slot, const int32_t *prompt,
+                                         int32_t n_tokens, dt_error *error)
+{
+    return draft->ops->prefill ? draft->ops->prefill(draft, slot, prompt, n_tokens, error) : DT_OK;
+}
+
+static inline void dt_draft_accept(dt_draft *draft, int32_t slot, const int32_t *nodes, int32_t n_nodes)
+{
+    if (draft && draft->ops->accept) {
+        draft->ops->accept(draft, slot, nodes, n_nodes);
+    }
+}
+
+static inline void dt_draft_seek(dt_draft *draft, int32_t slot, int32_t length)
+{
+    if (draft && draft->ops->seek) {
+        draft->ops->seek(draft, slot, length);
+    }
+}
+
 #endif

@@ -1,0 +1,6 @@
+add_executable(bench_rivals rivals.c published_rules.c)
+add_executable(bench_projection projection.c)
+foreach(name bench_rivals bench_projection)
+    target_link_libraries(${name} PRIVATE dt_cli)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()
