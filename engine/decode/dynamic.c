@@ -126,15 +126,18 @@ static int32_t useful_depth(const dt_job *job)
     return job->max_text - job->n_text - 1;
 }
 
+/* Nothing is known about the round yet, so the choice is between drafting's rate and plain decoding's, and
+ * time has plain decoding's price. */
 static void choose_roots(dynamic_policy *policy, dt_batch *batch)
 {
-    dt_outlook *outlook = &policy->outlook;
+    dt_outlook outlook = policy->outlook;
+    outlook.tokens_per_ms /= policy->speedup;
     dt_chances roots = {0};
     dt_chances_add(&roots, 1, (float)batch->n_jobs);
     const double root_ms = dt_cell_root_ms(&policy->cell, batch->n_jobs, 0);
     const double gain =
-        dt_outlook_after(outlook, &roots, root_ms, policy->base.shape.depth) - dt_outlook_now(outlook);
-    const double saved_ms = gain / outlook->tokens_per_ms / batch->n_jobs;
+        dt_outlook_after(&outlook, &roots, root_ms, policy->base.shape.depth) - dt_outlook_now(&outlook);
+    const double saved_ms = gain / outlook.tokens_per_ms / batch->n_jobs;
     const double token_ms = dt_cell_token_ms(&policy->cell, DT_PHASE_DRAFT_PREFILL);
 
     /* A draft that is behind must catch up first, and the request's remaining rounds must repay that. */
@@ -143,7 +146,7 @@ static void choose_roots(dynamic_policy *policy, dt_batch *batch)
         double behind_ms = (job->n_text - 1 - job->n_drafted) * token_ms;
         job->tree.n_frontier = saved_ms * useful_depth(job) / policy->speedup > behind_ms ? 1 : 0;
     }
-    outlook->max_ms -= root_ms;
+    policy->outlook.max_ms -= root_ms;
 }
 
 static int compare_entrants(const void *left, const void *right)

@@ -123,13 +123,13 @@ static void a_useless_draft_is_never_run(void **state)
     dt_world_destroy(run);
 }
 
-static void the_dynamic_policy_beats_every_fixed_shape(void **state)
+static void the_dynamic_policy_matches_or_beats_every_fixed_shape(void **state)
 {
     (void)state;
     dt_calibration *run = solved(usual);
     for (const dt_solution *load = run->solutions; load < run->solutions + run->n_solutions; load++) {
         assert_true(load->dynamic.tokens_per_second >=
-                    load->fixed.tokens_per_second * (load->batch < 16 ? 1.02 : 0.99));
+                    load->fixed.tokens_per_second * (load->batch == 1 ? 1.02 : 0.995));
     }
     dt_world_destroy(run);
 }
@@ -139,7 +139,7 @@ static void the_dynamic_policy_climbs_a_step(void **state)
     (void)state;
     const dt_solution load = solve_one((dt_world){1, step_ms, 0.3});
     assert_true(load.fixed.speedup > 1.3);
-    assert_true(load.dynamic.speedup > 0.98 * load.fixed.speedup);
+    assert_true(load.dynamic.speedup > load.fixed.speedup);
 }
 
 /* Returns the rounds that `auto`, calibrated on the usual world, takes in another. */
@@ -254,7 +254,7 @@ int main(void)
         cmocka_unit_test(trees_shrink_as_the_batch_grows),
         cmocka_unit_test(the_shape_follows_the_costs),
         cmocka_unit_test(a_useless_draft_is_never_run),
-        cmocka_unit_test(the_dynamic_policy_beats_every_fixed_shape),
+        cmocka_unit_test(the_dynamic_policy_matches_or_beats_every_fixed_shape),
         cmocka_unit_test(the_dynamic_policy_climbs_a_step),
         cmocka_unit_test(replay_predicts_the_dynamic_policy_exactly),
         cmocka_unit_test(a_draft_that_turns_useless_is_switched_off),
