@@ -160,9 +160,12 @@ static void check_pair(checkup *self)
 {
     dt_error error;
     dt_pair *pair = NULL;
-    if (passes(self, "models", dt_pair_open(&self->options->pair, &self->bar.progress, &pair, &error),
-               &error) &&
-        passes(self, "models", dt_pair_load(pair, &self->bar.progress, &error), &error)) {
+    dt_status status = dt_pair_open(&self->options->pair, &self->bar.progress, &pair, &error);
+    if (status == DT_OK) {
+        status = dt_pair_load(pair, &self->bar.progress, &error);
+    }
+    passes(self, "models", status, &error);
+    if (status == DT_OK) {
         check_models(self, pair);
         if (pair->draft) {
             passes(self, "acceptance", probe_acceptance(self, pair, &error), &error);

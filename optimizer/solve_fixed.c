@@ -99,7 +99,7 @@ static void consider(dt_solver *solver, const dt_question *question, contender p
 static void search(dt_solver *solver, const dt_question *question, shortlist *list)
 {
     const dt_shape limits = solver->plan.limits;
-    double levels_ms[DT_MAX_TOP_K + 1];
+    double levels_ms[DT_MAX_TOP_K + 1] = {0};
     for (int32_t top_k = 1; top_k <= limits.top_k; top_k++) {
         levels_ms[top_k] = level_ms(solver, top_k);
     }

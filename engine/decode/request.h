@@ -18,12 +18,12 @@ typedef struct {
 
     /* Zero at first. The tokens run through the end token, or the one that completes a stop string. The text
      * ends before either, and is valid UTF-8 once the request has finished. */
+    bool text_begun;
     dt_tokens tokens;
     dt_buffer text;
     dt_finish finish;
     int32_t n_rounds;
     double decode_ms; /* of the rounds that it took part in */
-    bool text_begun;
 } dt_request;
 
 /* The length of prompt and output at which the request ends. */
