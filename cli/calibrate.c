@@ -7,7 +7,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum {
     DEFAULT_BUDGET_SECONDS = 240,
@@ -36,18 +35,6 @@ static dt_status read_limits(const dt_options *options, dt_shape *limits, dt_err
     return DT_OK;
 }
 
-/* Local names are made absolute, so that the run can be used from any folder. */
-static dt_status remember_name(const char *name, char stored[DT_NAME_BYTES], dt_error *error)
-{
-    dt_path folder = {""};
-    dt_path path;
-    const bool relative =
-        name[0] != '/' && access(name, F_OK) == 0 && getcwd(folder.text, sizeof folder.text);
-    DT_TRY(dt_path_format(&path, error, "%s%s%s", relative ? folder.text : "", relative ? "/" : "", name));
-    snprintf(stored, DT_NAME_BYTES, "%s", path.text);
-    return DT_OK;
-}
-
 /* Halfway through a mean request, to the nearest multiple of DT_MIN_CONTEXT. */
 static int32_t default_context(const dt_pair *pair, const dt_workload *workload, int32_t max_tokens)
 {
@@ -59,9 +46,9 @@ static int32_t default_context(const dt_pair *pair, const dt_workload *workload,
 static dt_status describe_request(const dt_options *options, const dt_pair *pair, const dt_workload *workload,
                                   dt_calibration *run, dt_error *error)
 {
-    DT_TRY(remember_name(options->pair.target, run->target, error));
-    DT_TRY(remember_name(options->pair.draft, run->draft, error));
-    DT_TRY(remember_name(options->prompts ? options->prompts : "", run->prompts, error));
+    DT_TRY(dt_stored_name(options->pair.target, run->target, error));
+    DT_TRY(dt_stored_name(options->pair.draft, run->draft, error));
+    DT_TRY(dt_stored_name(options->prompts ? options->prompts : "", run->prompts, error));
     run->workload = workload->fingerprint;
     run->n_prompts = workload->n_prompts;
     run->max_tokens = options->max_tokens ? options->max_tokens : DEFAULT_MAX_TOKENS;

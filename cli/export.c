@@ -55,6 +55,6 @@ const dt_command dt_command_export = {
         "The config goes to standard output. With --out it goes there, and the launch command is printed.\n\n"
         "Example:\n"
         "  draftune export --to sglang --batch 8 --out sglang.yaml",
-    .options = " to out batch context temperature acceptance db run ",
+    .options = " to out batch context temperature acceptance target draft db run ",
     .run = run,
 };

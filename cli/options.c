@@ -64,7 +64,7 @@ static const option table[] = {
     {"to", "ENGINE", TEXT, AT(to), 0, 0, "sglang or json"},
     {"out", "FILE", TEXT, AT(out), 0, 0, "where to write"},
     {"db", "FILE", TEXT, AT(db), 0, 0, "the database (default: $XDG_DATA_HOME/draftune/draftune.db)"},
-    {"run", "ID", WHOLE, AT(run), 1, INT32_MAX, "a stored calibration (default: the latest)"},
+    {"run", "ID", WHOLE, AT(run), 1, INT32_MAX, "a stored calibration (default: the latest of these models)"},
     {"json", NULL, SWITCH, AT(json), 0, 0, "print JSON"},
     {"help", NULL, SWITCH, AT(help), 0, 0, "print this help"},
 };

@@ -38,6 +38,7 @@ const dt_command dt_command_plan = {
                "  draftune plan --batch 1-64\n"
                "  draftune plan --shape 5,4,16\n"
                "  draftune plan --run 3 --acceptance 1",
-    .options = " shape batch context temperature draft-noise min-request-speed acceptance db run ",
+    .options =
+        " shape batch context temperature draft-noise min-request-speed acceptance target draft db run ",
     .run = run,
 };

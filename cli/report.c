@@ -33,6 +33,6 @@ const dt_command dt_command_report = {
         "--out says otherwise.\n\n"
         "Example:\n"
         "  draftune report --out report.html",
-    .options = " out acceptance db run ",
+    .options = " out acceptance target draft db run ",
     .run = run,
 };

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 dt_status dt_stored_open(const dt_options *options, bool create, dt_stored *stored, dt_error *error)
 {
@@ -35,21 +36,67 @@ void dt_stored_close(dt_stored *stored)
     *stored = (dt_stored){0};
 }
 
+dt_status dt_stored_name(const char *name, char stored[DT_NAME_BYTES], dt_error *error)
+{
+    dt_path folder = {""};
+    dt_path path;
+    const bool relative =
+        name[0] != '/' && access(name, F_OK) == 0 && getcwd(folder.text, sizeof folder.text);
+    DT_TRY(dt_path_format(&path, error, "%s%s%s", relative ? folder.text : "", relative ? "/" : "", name));
+    snprintf(stored, DT_NAME_BYTES, "%s", path.text);
+    return DT_OK;
+}
+
+static dt_status is_named(const char *given, const char *stored, bool *named, dt_error *error)
+{
+    char name[DT_NAME_BYTES];
+    if (given) {
+        DT_TRY(dt_stored_name(given, name, error));
+        *named = *named && strcmp(name, stored) == 0;
+    }
+    return DT_OK;
+}
+
+/* Leaves *id at 0 when no run matches. */
+static dt_status find_latest(dt_stored *stored, const dt_pair_options *models, dt_run_filter filter,
+                             int64_t *id, dt_error *error)
+{
+    dt_status status = DT_OK;
+    int64_t *ids;
+    int32_t n_ids;
+    DT_TRY(dt_db_list_runs(stored->db, &filter, &ids, &n_ids, error));
+    for (int32_t at = 0; at < n_ids && *id == 0; at++) {
+        bool named = true;
+        if (!filter.setup && (models->target || models->draft)) {
+            DT_CHECK(dt_db_load_summary(stored->db, ids[at], stored->run, error));
+            dt_calibration_free(stored->run);
+            DT_CHECK(is_named(models->target, stored->run->target, &named, error));
+            DT_CHECK(is_named(models->draft, stored->run->draft, &named, error));
+        }
+        *id = named ? ids[at] : 0;
+    }
+cleanup:
+    free(ids);
+    return status;
+}
+
 dt_status dt_stored_load(dt_stored *stored, const dt_options *options, dt_run_filter filter, dt_error *error)
 {
     int64_t id = options->run;
     if (id == 0) {
-        int64_t *ids;
-        int32_t n_ids;
-        DT_TRY(dt_db_list_runs(stored->db, &filter, &ids, &n_ids, error));
-        id = n_ids > 0 ? ids[0] : 0;
-        free(ids);
+        DT_TRY(find_latest(stored, &options->pair, filter, &id, error));
+    }
+    if (id == 0 && filter.setup) {
+        return DT_FAIL(error, DT_ERR_MISSING,
+                       "%s has no plan for these models on this device, thread count and build; run "
+                       "`draftune calibrate` "
+                       "with the same options, or give --shape D,K,N",
+                       stored->path.text);
     }
     if (id == 0) {
-        return DT_FAIL(error, DT_ERR_MISSING, "%s has no %s; run `draftune calibrate`%s", stored->path.text,
-                       filter.setup ? "plan for these models on this device, thread count and build"
-                                    : "calibration",
-                       filter.setup ? " with the same options, or give --shape D,K,N" : " first");
+        return DT_FAIL(error, DT_ERR_MISSING, "%s has no calibration%s; run `draftune calibrate` first",
+                       stored->path.text,
+                       options->pair.target || options->pair.draft ? " of models by those names" : "");
     }
     return dt_db_load_run(stored->db, id, stored->run, error);
 }

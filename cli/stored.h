@@ -17,7 +17,12 @@ typedef struct {
 dt_status dt_stored_open(const dt_options *options, bool create, dt_stored *stored, dt_error *error);
 void dt_stored_close(dt_stored *stored);
 
-/* Loads --run, or else the latest run that the filter matches. DT_ERR_MISSING when there is none. */
+/* A model's or file's name as runs store it: local ones are made absolute, so that a run works from any
+ * folder. */
+dt_status dt_stored_name(const char *name, char stored[DT_NAME_BYTES], dt_error *error);
+
+/* Loads --run, or else the latest run that the filter matches. Unless the filter names a setup, the run must
+ * also have been given any --target and --draft under the same names. DT_ERR_MISSING when there is none. */
 dt_status dt_stored_load(dt_stored *stored, const dt_options *options, dt_run_filter filter, dt_error *error);
 
 /* Gives the run the traces of run `source`, at its own temperatures, in place of any that it has. With source

@@ -79,6 +79,11 @@ def test_figures_are_reused_only_for_the_same_setup(pair):
     assert_refused(pair.attempt("generate", shape="auto", **other), 1, "draftune calibrate")
     calibrate(pair, **other)
     assert [count(pair, table) for table in ("setups", "cells", "traces")] == [2, 6, 3]
+    assert [stored(pair).run("plan", draft=draft)["run"] for draft in (None, pair.defaults["draft"])] == [
+        4,
+        3,
+    ]
+    assert_refused(stored(pair).attempt("plan", target="owner/unknown"), 1, "by those names")
 
 
 def test_a_killed_calibration_keeps_its_work_and_resumes(pair, tmp_path):
