@@ -9,7 +9,6 @@
 #include "reports/page.h"
 #include "reports/summary.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 enum { PROBE_PROMPTS = 4, PROBE_TOKENS = 16 };
@@ -34,12 +33,10 @@ __attribute__((format(printf, 4, 5))) static void note(checkup *self, const char
 {
     static const char *const words[] = {"ok", "warning", "failed"};
     dt_error line;
-    char detail[sizeof line.message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(detail, sizeof detail, format, arguments);
+    dt_error_set_list(&line, format, arguments);
     va_end(arguments);
-    dt_error_set(&line, "%s", detail);
     dt_buffer_printf(&self->text, "%-8s %-11s %s\n", words[result], name, line.message);
     json_array_append_new(self->checks, json_pack("{s:s,s:s,s:o}", "name", name, "status", words[result],
                                                   "detail", dt_summary_string(line.message)));
@@ -97,7 +94,7 @@ static void check_models(checkup *self, const dt_pair *pair)
 {
     const dt_setup setup = dt_setup_describe(pair);
     const dt_model *models[] = {pair->target, pair->draft};
-    for (int at = 0; at < 2 && models[at]; at++) {
+    for (int at = 0; at < (pair->draft ? 2 : 1); at++) {
         const dt_placement *model = at ? &setup.draft : &setup.target;
         note(self, at ? "draft" : "target", PASSED,
              "%s, %s, %d positions; %.2f GB of weights and %.1f kB of cache per token on %s", model->family,

@@ -3,7 +3,6 @@
 #include "engine/base/clock.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,12 +41,10 @@ void dt_bar_start(dt_bar *bar)
 void dt_note(const char *format, ...)
 {
     dt_error line;
-    char text[sizeof line.message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    dt_error_set_list(&line, format, arguments);
     va_end(arguments);
-    dt_error_set(&line, "%s", text);
     clear_bar();
     fprintf(stderr, "draftune: %s\n", line.message);
 }

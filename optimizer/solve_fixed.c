@@ -150,6 +150,9 @@ static const contender *smallest_tie(dt_solver *solver, const shortlist *list)
             }
             chosen = n_wins >= tie_share * DT_DRAWS ? other : chosen;
         }
+        if (other->shape.depth == 0) {
+            break; /* the rest are slower than no draft at all */
+        }
     }
     return chosen;
 }

@@ -2,6 +2,8 @@
 #ifndef DT_ERROR_H
 #define DT_ERROR_H
 
+#include <stdarg.h>
+
 typedef enum {
     DT_OK = 0,
     DT_ERR_USAGE,   /* an option or argument that can never be right */
@@ -18,6 +20,8 @@ typedef struct {
 
 /* Formats the message. Control characters become spaces, so it stays one line whatever it quotes. */
 void dt_error_set(dt_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void dt_error_set_list(dt_error *error, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 
 /* Puts "PREFIX: " before the message. */
 void dt_error_prefix(dt_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
