@@ -104,7 +104,8 @@ dt_status dt_pool_create(int32_t n_threads, dt_pool **pool, dt_error *error)
         int cause = pthread_create(&made->workers[made->n_workers], NULL, work, made);
         if (cause != 0) {
             dt_pool_destroy(made);
-            return DT_FAIL(error, DT_ERR_SYSTEM, "cannot start %d threads: %s; ask for fewer", n_threads, strerror(cause));
+            return DT_FAIL(error, DT_ERR_SYSTEM, "cannot start %d threads: %s; ask for fewer", n_threads,
+                           strerror(cause));
         }
     }
     *pool = made;

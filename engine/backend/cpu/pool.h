@@ -1,7 +1,7 @@
 /* pool.h: threads that help the caller through a list of tasks.
  *
- * The caller waits only for tasks that were claimed, never for a thread to arrive. A barrier would stall every
- * operator for a scheduler's time slice whenever another program takes one of the cores. */
+ * The caller waits only for tasks that were claimed, never for a thread to arrive. A barrier would stall
+ * every operator for a scheduler's time slice whenever another program takes one of the cores. */
 #ifndef DT_POOL_H
 #define DT_POOL_H
 

@@ -6,7 +6,8 @@
 
 enum { NOISE_BLOCK = 256 };
 
-/* Replaces NaN by minus infinity, and plus infinity by the greatest float, so that differences are defined. */
+/* Replaces NaN by minus infinity, and plus infinity by the greatest float, so that differences are defined.
+ */
 static void clean(float *logits, int32_t n_tokens)
 {
     for (int32_t token = 0; token < n_tokens; token++) {
@@ -20,7 +21,8 @@ static void find_best(const float *values, int32_t count, int32_t k, dt_candidat
 {
     int32_t n_found = 0;
     for (int32_t first = 0; first < count; first += DT_LANES) {
-        if (n_found == k && !dt_any(dt_load_some(values + first, count - first, -INFINITY) > best[k - 1].log_probability)) {
+        if (n_found == k &&
+            !dt_any(dt_load_some(values + first, count - first, -INFINITY) > best[k - 1].log_probability)) {
             continue;
         }
         for (int32_t index = first; index < DT_MIN(first + DT_LANES, count); index++) {
