@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Time verify passes beside llama.cpp's llama-bench, taking turns so that the machine's drift falls on both.
 
-draftune computes logits for every row and llama-bench only for the last, which flatters llama.cpp.
+draftune computes logits for every row, as verifying needs. llama-bench computes them only for the last row,
+unless it is asked for embeddings, so it is timed both ways.
 
 Example:
     tests/bench/against_llama_cpp.py build/draftune HuggingFaceTB/SmolLM2-1.7B-Instruct \\
@@ -19,13 +20,33 @@ from pathlib import Path
 from real_pair import Draftune
 
 
-def time_peer(arguments: argparse.Namespace) -> dict[tuple[int, str], list[float]]:
-    """Milliseconds by row count and attention setting."""
+# Rows, whether every row has logits, and the attention setting.
+Setting = tuple[int, bool, str]
+
+
+def time_peer(arguments: argparse.Namespace) -> dict[Setting, list[float]]:
+    """Milliseconds for each setting."""
     line = [arguments.llama_bench, "-m", arguments.gguf, "-t", arguments.threads, "-p", arguments.rows]
-    line += ["-n", 0, "-d", arguments.context, "-fa", "0,1", "-r", arguments.repeats, "-o", "json"]
+    line += [
+        "-n",
+        0,
+        "-d",
+        arguments.context,
+        "-fa",
+        "0,1",
+        "-embd",
+        "0,1",
+        "-r",
+        arguments.repeats,
+        "-o",
+        "json",
+    ]
     tests = json.loads(subprocess.run(list(map(str, line)), capture_output=True, check=True).stdout)
     return {
-        (test["n_prompt"], str(test["flash_attn"])): [ns / 1e6 for ns in test["samples_ns"]] for test in tests
+        (test["n_prompt"], bool(test["embeddings"]), str(test["flash_attn"])): [
+            ns / 1e6 for ns in test["samples_ns"]
+        ]
+        for test in tests
     }
 
 
@@ -50,7 +71,7 @@ def main() -> None:
         name: getattr(arguments, name) for name in ("target", "rows", "context", "threads", "repeats")
     }
     ours: dict[int, list[float]] = defaultdict(list)
-    theirs: dict[tuple[int, str], list[float]] = defaultdict(list)
+    theirs: dict[Setting, list[float]] = defaultdict(list)
     for turn in range(arguments.turns + 1):
         for timed in Draftune(arguments.binary).run("bench", device="cpu", **settings)["passes"]:
             ours[timed["rows"]].append(timed["ms"])
@@ -58,11 +79,15 @@ def main() -> None:
             for key, samples in time_peer(arguments).items():
                 theirs[key] += samples
 
-    print(f"rows {'draftune ms':24} {'llama.cpp ms':24} ratio")
+    print(f"rows {'draftune ms':24} {'llama.cpp, every row':24} ratio {'llama.cpp, last row':24} ratio")
     for rows, medians in ours.items():
-        best = min((samples for key, samples in theirs.items() if key[0] == rows), key=statistics.median)
-        ratio = statistics.median(best) / statistics.median(medians)
-        print(f"{rows:4} {describe(medians)} {describe(best)} {ratio:.2f}")
+        line = f"{rows:4} {describe(medians)}"
+        for every_row in (True, False):
+            best = min(
+                (ms for key, ms in theirs.items() if key[:2] == (rows, every_row)), key=statistics.median
+            )
+            line += f" {describe(best)} {statistics.median(best) / statistics.median(medians):5.2f}"
+        print(line)
     print("llama.cpp has its better attention setting for each row count.")
 
 
