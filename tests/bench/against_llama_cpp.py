@@ -19,7 +19,6 @@ from pathlib import Path
 
 from real_pair import Draftune
 
-
 # Rows, whether every row has logits, and the attention setting.
 Setting = tuple[int, bool, str]
 
