@@ -94,7 +94,6 @@ static dt_status catch_up(dt_batch *batch, dt_job *job, dt_error *error)
         DT_TRY(dt_draft_prefill(batch->draft, job->slot, job->text, job->n_prompt, error));
         batch->round.prompt_ms += dt_clock_ms() - start_ms;
     }
-    batch->round.n_prompt_rows += job->n_drafted == 0 ? job->n_prompt : 0;
     batch->round.n_catch_up_rows += job->n_text - 1 - (job->n_drafted == 0 ? job->n_prompt : job->n_drafted);
     job->n_drafted = job->n_text;
     return DT_OK;

@@ -32,9 +32,8 @@ typedef struct {
     int32_t n_levels;
     int32_t level_rows[DT_MAX_DEPTH]; /* level 0 expands the roots */
     int32_t n_catch_up_rows;          /* text that the draft read besides roots and prompts */
-    int32_t n_prompt_rows;            /* prompts that it read */
     int32_t n_verify_rows;
-    double prompt_ms; /* measured */
+    double prompt_ms; /* measured: its reading of prompts */
 } dt_round;
 
 typedef struct dt_policy dt_policy;

@@ -95,11 +95,6 @@ void dt_runner_destroy(dt_runner *runner)
     }
 }
 
-int32_t dt_runner_length(const dt_runner *runner, int32_t sequence)
-{
-    return runner->sequences[sequence].length;
-}
-
 void dt_runner_begin(dt_runner *runner, const dt_readout *readout)
 {
     runner->readout = *readout;

@@ -28,9 +28,6 @@ dt_status dt_runner_create(const dt_model *model, const dt_runner_limits *limits
                            dt_error *error);
 void dt_runner_destroy(dt_runner *runner);
 
-/* The tokens of text that a sequence holds. */
-int32_t dt_runner_length(const dt_runner *runner, int32_t sequence);
-
 /* A pass is begin, any number of additions, end. Each sequence's additions are adjacent. Results are written
  * in the order of the additions that had a choice. */
 void dt_runner_begin(dt_runner *runner, const dt_readout *readout);

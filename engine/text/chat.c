@@ -135,11 +135,6 @@ void dt_chat_destroy(dt_chat *chat)
     }
 }
 
-bool dt_chat_has_template(const dt_chat *chat)
-{
-    return chat->jinja != NULL;
-}
-
 static dt_status check_messages(const json_t *messages, dt_error *error)
 {
     for (size_t index = 0; index == 0 || index < json_array_size(messages); index++) {

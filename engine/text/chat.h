@@ -12,8 +12,6 @@ typedef struct dt_chat dt_chat;
 dt_status dt_chat_load(const char *folder, dt_chat **chat, dt_error *error);
 void dt_chat_destroy(dt_chat *chat);
 
-bool dt_chat_has_template(const dt_chat *chat);
-
 /* Appends the text of `messages`, an array of {"role", "content"}, ready for the assistant's reply. With no
  * template, that is the contents joined by blank lines. */
 dt_status dt_chat_render(const dt_chat *chat, const json_t *messages, dt_buffer *text, dt_error *error);
